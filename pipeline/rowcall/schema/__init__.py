@@ -1,0 +1,8 @@
+"""What an answer looks like: its schema, its validation, its columns and each provider's subset."""
+
+from rowcall.schema._dialects import Dialect, Sent
+from rowcall.schema._fields import schema_from_fields
+from rowcall.schema._issues import issues_as_feedback
+from rowcall.schema._shape import Shape
+
+__all__ = ["Dialect", "Sent", "Shape", "issues_as_feedback", "schema_from_fields"]

@@ -1,0 +1,154 @@
+"""A user's JSON Schema, checked once so that no mistake in it shows up row by row."""
+
+import re
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+from jsonschema import Draft7Validator, Draft201909Validator, Draft202012Validator, FormatChecker
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+from referencing.jsonschema import DRAFT7, DRAFT202012
+
+from rowcall.errors import JobError, suggest
+from rowcall.schema._issues import shorten
+from rowcall.schema._json import TYPE_NAMES, Place, bounded_copy
+
+# Keywords that hold schemas: those that apply to the same value, and those that do not.
+_IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
+_IN_PLACE |= {"dependentSchemas", "dependencies"}
+_BY_NAME = {"properties", "patternProperties", "$defs", "definitions"}
+_BY_NAME |= {"dependentSchemas", "dependencies"}
+_APPLICATORS = _IN_PLACE | _BY_NAME | {"items", "prefixItems", "additionalItems", "contains"}
+_APPLICATORS |= {"additionalProperties", "propertyNames", "unevaluatedItems"}
+_APPLICATORS |= {"unevaluatedProperties"}
+_KEYWORDS = {*Draft202012Validator.VALIDATORS, *_APPLICATORS, "minContains", "maxContains"}
+_KEYWORDS |= {"$schema", "$id", "id", "$anchor", "$comment", "title", "description", "default"}
+_KEYWORDS |= {"examples", "example"}
+_UNSUPPORTED = {
+    "$dynamicRef": "Use `$ref`.",
+    "$recursiveRef": "Use `$ref`.",
+    "nullable": 'Add "null" to `type`, as in `type: [string, "null"]`.',
+}
+
+
+class Document:
+    """A schema whose keywords are well formed and whose references all stay within it."""
+
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        if not isinstance(schema, Mapping):
+            raise JobError("A schema is a mapping, such as `{type: object, properties: ...}`.")
+        self.schema: dict[str, Any] = bounded_copy(schema)
+        self.draft: Any = _draft(str(self.schema.get("$schema")))
+        self.root = {key: value for key, value in self.schema.items() if key != "$schema"}
+        self.places: dict[int, Place] = {}
+        self._targets: dict[str, Any] = {}
+        referring = list(self._check(self.root, ()))
+        check_keywords(self.root, (), self.draft)
+        self._resolve(referring)
+
+    def target(self, reference: str) -> Any:
+        return self._targets[reference]
+
+    def _check(self, schema: Any, place: Place) -> Iterator[dict[str, Any]]:
+        """Catch what the metaschema lets by or explains badly. Yields schemas with a `$ref`."""
+        if not isinstance(schema, dict):
+            return
+        self.places[id(schema)] = place
+        _check_spelling(schema, place)
+        if place and (schema.keys() & {"$id", "$schema"}):
+            # Bundled documents change what a reference means, or which draft applies.
+            raise JobError("`$id` and `$schema` belong at the root only. Remove this one.", *place)
+        if "$ref" in schema:
+            yield schema
+        for steps, child in _children(schema):
+            if not isinstance(steps[-1], str) and isinstance(schema[str(steps[0])], dict):
+                message = f"The name {steps[-1]} is not text. Put it in quotes."
+                raise JobError(message, *place, steps[0])
+            yield from self._check(child, (*place, *steps))
+
+    def _resolve(self, referring: list[dict[str, Any]]) -> None:
+        specification = DRAFT7 if self.draft is Draft7Validator else DRAFT202012
+        registry: Registry[Any] = Registry()  # empty, and with no means to fetch
+        resolver = registry.resolver_with_root(specification.create_resource(self.root))
+        for schema in referring:
+            reference, place = schema["$ref"], (*self.places[id(schema)], "$ref")
+            try:
+                target = resolver.lookup(reference).contents
+            except (Unresolvable, ValueError, TypeError):
+                target = None
+            if not isinstance(target, bool) and id(target) not in self.places:
+                remedy = "Nothing is fetched: define it under `$defs` and write '#/$defs/NAME'."
+                raise JobError(f"'{reference}' is no part of this schema. {remedy}", *place)
+            self._targets[reference] = target
+        leads_to = {ref: list(_bare_references(target)) for ref, target in self._targets.items()}
+        try:
+            TopologicalSorter(leads_to).prepare()
+        except CycleError as error:
+            remedy = "A schema may refer to itself only within `properties` or `items`."
+            raise JobError(f"'{error.args[1][0]}' is defined as itself. {remedy}") from error
+
+
+def check_keywords(schema: dict[str, Any], place: Place, draft: Any = Draft202012Validator) -> None:
+    """Raise a `JobError` for the first keyword whose value has the wrong form."""
+    if schema.keys() == {"type"} and schema["type"] in list(TYPE_NAMES.values()):
+        return
+    formats = FormatChecker(())
+    formats.checks("regex", (re.error, OverflowError))(_compiles)
+    error = best_match(draft(draft.META_SCHEMA, format_checker=formats).iter_errors(schema))
+    if error is None:
+        return
+    problem = error.message
+    if error.cause:
+        problem = f"{error.instance!r} is not a Python regular expression: {error.cause}"
+    elif error.validator == "type" and error.validator_value == ["object", "boolean"]:
+        problem = f"Expected a schema such as `{{type: string}}`, not {error.instance!r}"
+    raise JobError(f"{shorten(problem)}.", *place, *error.absolute_path)
+
+
+def _compiles(pattern: object) -> bool:
+    return not isinstance(pattern, str) or bool(re.compile(pattern))
+
+
+def _draft(uri: str) -> Any:
+    if "/draft-0" in uri:
+        return Draft7Validator
+    return Draft201909Validator if "/2019-09/" in uri else Draft202012Validator
+
+
+def _check_spelling(schema: dict[str, Any], place: Place) -> None:
+    for key in (key for key in schema if key not in _KEYWORDS or key in _UNSUPPORTED):
+        if key in _UNSUPPORTED:
+            raise JobError(f"`{key}` is not supported. {_UNSUPPORTED[key]}", *place, key)
+        # JSON Schema ignores unknown keywords, so `requird` would silently check nothing.
+        if not str(key).startswith("x-") and get_close_matches(str(key), _KEYWORDS, cutoff=0.75):
+            raise JobError(f"Unknown keyword '{key}'. {suggest(key, _KEYWORDS)}", *place, key)
+    names = schema.get("type", [])
+    for name in names if isinstance(names, list) else [names]:
+        if name is None:
+            raise JobError('Put the type "null" in quotes.', *place, "type")
+        if name not in TYPE_NAMES.values():
+            remedy = suggest(str(name), TYPE_NAMES.values())
+            raise JobError(f"Unknown type '{name}'. {remedy}", *place, "type")
+
+
+def _children(schema: dict[str, Any]) -> Iterator[tuple[Place, Any]]:
+    for keyword, value in schema.items():
+        if keyword in _BY_NAME and isinstance(value, dict):
+            yield from (((keyword, name), child) for name, child in value.items())
+        elif keyword in _APPLICATORS and isinstance(value, list):
+            yield from (((keyword, index), child) for index, child in enumerate(value))
+        elif keyword in _APPLICATORS:
+            yield (keyword,), value
+
+
+def _bare_references(schema: Any) -> Iterator[str]:
+    """The references that a validator follows without moving into the value."""
+    if isinstance(schema, dict):
+        if "$ref" in schema:
+            yield schema["$ref"]
+        for steps, child in _children(schema):
+            if steps[0] in _IN_PLACE:
+                yield from _bare_references(child)

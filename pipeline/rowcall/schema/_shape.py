@@ -1,0 +1,100 @@
+"""The shape of a job's answers."""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import orjson
+import pyarrow as pa
+
+from rowcall.errors import Failure
+from rowcall.schema._columns import Unstorable, column, struct
+from rowcall.schema._dialects import Dialect, Sent, for_dialect
+from rowcall.schema._document import Document
+from rowcall.schema._issues import invalid, issue
+from rowcall.schema._json import to_text
+from rowcall.schema._outline import outline
+from rowcall.schema._replies import parse, repair
+from rowcall.schema._tree import ANSWER
+from rowcall.schema._validator import Validator
+from rowcall.schema._wording import describe
+
+# A classifier gives the same few short replies over and over.
+_CACHED_REPLIES = 2_048
+_CACHED_REPLY_CHARS = 200
+
+
+class Shape:
+    """A JSON Schema and all that follows from it. Built once for a job and shared by its rows.
+
+    A bad schema raises `JobError`, placed relative to the schema's root.
+    """
+
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        document = Document(schema)
+        self._tree = tree = outline(document)
+        self._wrapped, self._has_fields = tree.wrapped, tree.has_fields
+        self._validator = Validator(document)
+        self._row = struct({name: column(node) for name, node in tree.columns.items()})
+        self._accept_cached = lru_cache(_CACHED_REPLIES)(self._accept)
+        self.schema: dict[str, Any] = document.schema
+        self.arrow: pa.Schema = pa.schema(self._row.type)
+        self.choices: Mapping[str, Mapping[Any, str | None]] = {
+            name: node.choices for name, node in tree.columns.items() if node.choices
+        }
+
+    def accept(self, text: str) -> str:
+        """A reply's answer as compact JSON, or else a `Failure` of kind `invalid`."""
+        return self._accept_cached(text) if len(text) <= _CACHED_REPLY_CHARS else self._accept(text)
+
+    def table(self, answers: Sequence[str | None]) -> pa.Table:
+        """Accepted answers as typed columns. None gives a row of nulls."""
+        rows = [{} if answer is None else self._cells(orjson.loads(answer)) for answer in answers]
+        return pa.Table.from_pylist(rows, schema=self.arrow)
+
+    def for_dialect(self, dialect: Dialect) -> Sent:
+        """The schema to send to a provider. Its root is always an object."""
+        return for_dialect(self._tree, dialect)
+
+    def describe(self) -> str:
+        """Prompt text that gives the answer's format, descriptions, meanings and constraints."""
+        return describe(self._tree)
+
+    def example(self, value: Any, dialect: Dialect | None = None) -> str:
+        """A worked answer as a model should write it. Raises `Failure` if it is invalid."""
+        try:
+            text = to_text({ANSWER: value} if self._wrapped else value)
+        except orjson.JSONEncodeError as error:
+            raise invalid(issue((), "json", f"the answer is not JSON: {error}")) from error
+        answer = orjson.loads(self.accept(text))
+        return to_text({ANSWER: answer} if self._wrapped else answer)
+
+    def _accept(self, text: str) -> str:
+        value = parse(text)
+        if not (self._wrapped and type(value) is dict and value.keys() == {ANSWER}):
+            return self._checked(value)
+        # The wrapper is what was asked for, so that reading comes first.
+        try:
+            return self._checked(value[ANSWER])
+        except Failure as failure:
+            try:
+                return self._checked(value)
+            except Failure:
+                raise failure from None
+
+    def _checked(self, value: Any) -> str:
+        try:
+            if self._validator.issues(value):
+                value = repair(value, self._tree.root, self._tree)
+                if issues := self._validator.issues(value):
+                    raise invalid(*issues)
+            self._cells(value)  # the very step that `table` takes, which so cannot fail there
+        except Unstorable as error:
+            path = error.path if self._has_fields else error.path[1:]
+            raise invalid(issue(path, "storable", f"the value {error}")) from error
+        except (RecursionError, OverflowError) as error:
+            raise invalid(issue((), "json", "the answer is too deep or large to check")) from error
+        return to_text(value)
+
+    def _cells(self, answer: Any) -> Any:
+        return self._row.to_cell(answer if self._has_fields else {ANSWER: answer})

@@ -1,0 +1,80 @@
+"""The one validator: jsonschema, with a fixed set of formats and short cuts for common cases."""
+
+import re
+from collections.abc import Iterator
+from datetime import datetime, time
+from itertools import islice
+from typing import Any
+
+from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
+from jsonschema.exceptions import best_match
+from referencing import Registry
+
+from rowcall.errors import Issue
+from rowcall.schema._document import Document
+from rowcall.schema._issues import MAX_ISSUES, issue
+
+_TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)"
+_ONE_OF = Draft202012Validator.VALIDATORS["oneOf"]
+_ENUM = Draft202012Validator.VALIDATORS["enum"]
+
+# Named one by one, since jsonschema's own set varies with what else is installed.
+_FORMATS = FormatChecker(("date", "email", "ipv4", "ipv6", "uuid"))
+
+
+@_FORMATS.checks("date-time", ValueError)
+def _is_date_time(value: object) -> bool:
+    if not isinstance(value, str):
+        return True
+    text = value.upper()
+    return bool(re.fullmatch(rf"\d{{4}}-\d\d-\d\dT{_TIME}", text) and datetime.fromisoformat(text))
+
+
+@_FORMATS.checks("time", ValueError)
+def _is_time(value: object) -> bool:
+    if not isinstance(value, str):
+        return True
+    return bool(re.fullmatch(_TIME, value.upper()) and time.fromisoformat(value.upper()))
+
+
+class Validator:
+    def __init__(self, document: Document) -> None:
+        self._labels: dict[int, list[Any] | None] = {}
+        keywords = {"enum": _enum, "oneOf": self._one_of}
+        draft = validators.extend(document.draft, keywords)  # type: ignore[no-untyped-call]
+        self._validator = draft(document.root, format_checker=_FORMATS, registry=Registry())
+
+    def issues(self, value: Any) -> list[Issue]:
+        return [_issue(error) for error in islice(self._validator.iter_errors(value), MAX_ISSUES)]
+
+    def _one_of(self, validator: Any, branches: list[Any], value: Any, schema: Any) -> Any:
+        """Check labels with meanings as an enum: far quicker, and the message lists the labels."""
+        if id(branches) not in self._labels:
+            self._labels[id(branches)] = _as_labels(branches)
+        if labels := self._labels[id(branches)]:
+            return _enum(validator, labels, value, schema)
+        return _ONE_OF(validator, branches, value, schema)
+
+
+def _as_labels(branches: list[Any]) -> list[Any] | None:
+    for branch in branches:
+        if not isinstance(branch, dict) or branch.keys() - {"description", "title"} != {"const"}:
+            return None
+    labels = [branch["const"] for branch in branches]
+    scalar = not any(isinstance(label, list | dict) for label in labels)
+    return labels if scalar and len(set(labels)) == len(labels) else None
+
+
+def _enum(validator: Any, labels: list[Any], value: Any, schema: Any) -> Iterator[ValidationError]:
+    # jsonschema compares label by label in Python, to tell true from 1. Text needs none of that.
+    if type(value) is not str or value not in labels:
+        for error in _ENUM(validator, labels, value, schema):
+            yield ValidationError(error.message, validator="enum")
+
+
+def _issue(error: ValidationError) -> Issue:
+    if error.context:
+        # "Not valid under any of the schemas" helps nobody, and nor does "is not null".
+        telling = [cause for cause in error.context if cause.validator_value != "null"]
+        error = best_match(telling) or error
+    return issue(error.absolute_path, str(error.validator or "false"), error.message)
