@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
-from rowcall.errors import Failure
+from rowcall.errors import Failure, Kind
 from rowcall.schema import Shape
 
 
@@ -48,6 +48,13 @@ class Reply:
     usage: Usage
     stop: Literal["done", "truncated", "refusal"] = "done"
     reason: str = ""  # the provider's own words for a stop other than "done"
+
+
+class Unreachable(Failure):
+    """No connection was made: it was refused, the host is unknown, or TLS failed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Kind.TRANSPORT, message)
 
 
 # What a provider counts against its limits.

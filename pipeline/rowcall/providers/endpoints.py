@@ -1,0 +1,38 @@
+"""From a `Model` to endpoints that answer. The embedded models are imported only when used."""
+
+from __future__ import annotations
+
+from rowcall.providers.exchange import Endpoint
+from rowcall.providers.keys import read_key
+from rowcall.providers.model import Model
+from rowcall.providers.remote import RemoteEndpoint
+from rowcall.providers.settings import check_settings
+from rowcall.schema import Shape
+
+
+def check(model: Model, shape: Shape | None) -> None:
+    """Raise `JobError` for what the model is known to reject. Needs no network and no key."""
+    if model.provider == "local":
+        from rowcall.providers import local
+
+        local.check(model, shape)
+    else:
+        check_settings(model)
+
+
+def check_key(model: Model) -> None:
+    """Raise `JobError` if this process lacks a usable key for the model."""
+    for url in model.urls:
+        read_key(model, url)
+
+
+def connect(model: Model, *, timeout_s: float) -> list[Endpoint]:
+    """One endpoint for each replica. Call it inside the event loop that will use them."""
+    if model.provider == "local":
+        from rowcall.providers import local
+
+        return [local.connect(model, timeout_s=timeout_s)]
+    check_key(model)
+    return [
+        RemoteEndpoint(model, url, read_key(model, url), timeout_s=timeout_s) for url in model.urls
+    ]

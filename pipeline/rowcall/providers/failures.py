@@ -1,0 +1,162 @@
+"""Reading an error reply: is it about this row, about this moment, or about the whole job?
+
+Statuses alone mislead. Spent credit arrives as 400, 402, 403 or 429, and a bad schema as 400 or
+500. So the wording counts too, matched narrowly: a row that is wrongly taken for a broken job
+would pause every run.
+"""
+
+from __future__ import annotations
+
+import re
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import orjson
+
+from rowcall.errors import Kind
+
+_READ_CHARS = 2000
+
+
+class Trouble(Enum):
+    """What stops more than one row."""
+
+    RATE = auto()
+    KEY = auto()
+    CREDIT = auto()
+    ADDRESS = auto()  # an unknown model or a wrong URL
+    REDIRECT = auto()
+    PROXY = auto()
+    SETTING = auto()
+
+
+class Complaint(NamedTuple):
+    """An error body, whichever of the many shapes it came in. It may hold secrets."""
+
+    message: str
+    labels: str = ""  # its type, code and the like
+    param: str = ""
+    status: int | None = None  # routers put the real status in the body
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns).replace(" ", "[ _]"), re.IGNORECASE)
+
+
+_CREDIT = _any_of(
+    "insufficient (quota|credits?|balance|funds)",
+    "credit balance",
+    "(spend|usage) limit (exceeded|reached)",
+    "billing (hard limit|not active|error)",
+    "you have reached your specified",
+    "budget (has been )?exceeded",
+    "key limit exceeded",
+)
+_OVER_QUOTA = _any_of("request too large")
+_TOO_LONG = _any_of(
+    "context (length|size|window|limit)", "too long", "too many tokens", "input length"
+)
+_FILTERED = _any_of(
+    "content (filter|policy|management)", "moderation", "flagged", "invalid prompt", r"\brefusal\b"
+)
+_BAD_KEY = _any_of("(invalid|incorrect) (x-)?api.key", "api key (not valid|invalid|expired)")
+_NO_MODEL = _any_of(
+    "model not found",
+    r"model \S+ (not found|does not exist)",
+    "(invalid|unknown) model",
+    "not a valid model",
+    "no models? loaded",
+)
+_BAD_SETTING = _any_of(
+    "(unsupported|unknown|unrecognized) (parameter|value|request argument|field|name)",
+    "extra inputs are not permitted",
+    "(invalid|unsupported) (json )?schema",
+    "schema (conversion failed|is too complex|is invalid)",
+    "failed to parse grammar",
+    "does not support (thinking|chat|tools|generate)",
+    "anthropic-version",
+    r"\b(response format|output config|tool choice|reasoning effort|thinking\.\w+|top [pk])\b",
+    r"\btemperature\W{0,2}(:| is | must | may )",
+    r"\bmax (completion )?tokens\W{0,2}(:| is too large| must )",
+)
+_CANNOT_SERVE = _any_of("invalid json schema", "requires more system memory")
+_JOB_PARAM = re.compile(
+    r"response_format|temperature|top_[pk]|max_(completion_)?tokens|reasoning|seed|stop"
+)
+_BY_STATUS: dict[int, Kind | Trouble] = {
+    401: Trouble.KEY,
+    402: Trouble.CREDIT,
+    404: Trouble.ADDRESS,
+    405: Trouble.ADDRESS,
+    407: Trouble.PROXY,
+    408: Kind.SERVER,
+    409: Kind.SERVER,
+    410: Trouble.ADDRESS,
+    413: Kind.REJECTED,
+    425: Kind.SERVER,
+    499: Kind.SERVER,
+}
+# For any other 4xx, the first match decides.
+_BY_WORDING: tuple[tuple[re.Pattern[str], Kind | Trouble], ...] = (
+    (_TOO_LONG, Kind.REJECTED),
+    (_FILTERED, Kind.REFUSAL),
+    (_BAD_KEY, Trouble.KEY),
+    (_NO_MODEL, Trouble.ADDRESS),
+    (_BAD_SETTING, Trouble.SETTING),
+)
+
+
+def read_complaint(body: bytes) -> Complaint:
+    text = body[:_READ_CHARS].decode(errors="replace")
+    try:
+        error = orjson.loads(body)
+    except ValueError:
+        return Complaint(text)
+    match error:
+        case (
+            {"error": dict(inner)}
+            | [{"error": dict(inner)}, *_]
+            | {"choices": [{"error": dict(inner)}, *_]}
+        ):
+            return _complaint(inner, text)
+        case {"error": str(message)} | {"detail": str(message)}:
+            return Complaint(message[:_READ_CHARS])
+        case dict():
+            return _complaint(error, text)
+    return Complaint(text)
+
+
+def _complaint(error: dict[str, Any], whole: str) -> Complaint:
+    message, code, param = error.get("message"), error.get("code"), error.get("param")
+    labels = [error.get("type"), code, error.get("status")]
+    for section, name in (("details", "error_code"), ("metadata", "limit_source")):
+        if isinstance(error.get(section), dict):
+            labels.append(error[section].get(name))
+    return Complaint(
+        message[:_READ_CHARS] if isinstance(message, str) and message else whole,
+        " ".join(label for label in labels if isinstance(label, str))[:_READ_CHARS],
+        param if isinstance(param, str) else "",
+        code if isinstance(code, int) and 400 <= code < 600 else None,
+    )
+
+
+def classify(status: int, complaint: Complaint) -> Kind | Trouble:
+    words = f"{complaint.labels} {complaint.message}"
+    if "openrouter_in_flight_budget" in complaint.labels:
+        return Trouble.RATE  # a 402 that passes once the requests in flight are settled
+    if _CREDIT.search(words):
+        return Trouble.CREDIT
+    if 300 <= status < 400:
+        return Trouble.REDIRECT
+    if not 400 <= status < 500:
+        return Trouble.SETTING if _CANNOT_SERVE.search(words) else Kind.SERVER
+    if status == 429:
+        return Kind.REJECTED if _OVER_QUOTA.search(words) else Trouble.RATE
+    if status in _BY_STATUS:
+        return _BY_STATUS[status]
+    for wording, verdict in _BY_WORDING:
+        if wording.search(words):
+            return verdict
+    if _JOB_PARAM.match(complaint.param):
+        return Trouble.SETTING
+    return Trouble.KEY if status == 403 else Kind.REJECTED

@@ -1,0 +1,137 @@
+"""The one place where a model call touches the network."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from pyreqwest.client import Client, ClientBuilder
+from pyreqwest.exceptions import DetailedPyreqwestError, RequestTimeoutError
+from pyreqwest.http import Url
+
+from rowcall.errors import Failure, JobError, Kind
+from rowcall.providers import addresses
+from rowcall.providers.exchange import Unreachable
+from rowcall.providers.limits import Header
+
+MAX_REPLY_BYTES = 16 * 2**20  # after decompression; over ten times any model's longest answer
+
+_CONNECT_TIMEOUT_S = 20.0
+# Under the 5 s after which uvicorn and llama.cpp hang up, so that no request races their close.
+_IDLE_TIMEOUT_S = 4.0
+_OPEN_FILES = (65_536, 10_240)  # macOS refuses more than the second
+_OUT_OF_SOCKETS = re.compile(r"too many open files|assign requested address", re.IGNORECASE)
+
+
+class Transport:
+    """POSTs to one URL, with no retries and no redirects.
+
+    It speaks HTTP/1.1, with a connection for each request in flight. HTTP/2 would queue
+    requests behind the server's cap on streams, where the flow control cannot see them.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        *,
+        timeout_s: float,
+        scrub: Callable[[str], str],
+        remedy: str,
+    ) -> None:
+        self._address = addresses.public(url)
+        self._timeout_s = timeout_s
+        self._scrub = scrub
+        self._remedy = remedy
+        _allow_many_sockets()
+        try:
+            self._url = Url(url)
+            self._client = _build_client(url, headers, timeout_s)
+        except ValueError as cause:
+            raise JobError(
+                f"Cannot set up a connection to {self._address}: {scrub(str(cause))}. "
+                "Check model.base_url, and SSL_CERT_FILE if it is set."
+            ) from None
+
+    async def post(self, body: bytes) -> tuple[int, bytes, Header]:
+        """The reply's status, body and headers. Raises `Failure` if there is no whole reply."""
+        try:
+            # Streaming costs no more than reading whole, and lets us stop an endless body.
+            async with self._client.post(self._url).body_bytes(body).build_streamed() as response:
+                content = await response.body_reader.read(MAX_REPLY_BYTES + 1)
+        except DetailedPyreqwestError as error:
+            raise self._translate(error) from None  # the cause quotes the URL's query
+        if content is None:
+            return response.status, b"", response.get_header
+        if len(content) > MAX_REPLY_BYTES:
+            message = f"The reply from {self._address} is over {MAX_REPLY_BYTES >> 20} MiB."
+            raise Failure(Kind.TRANSPORT, message, status=response.status)
+        return response.status, content.to_bytes(), response.get_header
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    def _translate(self, error: DetailedPyreqwestError) -> Failure:
+        causes = [cause["message"] for cause in error.details["causes"] or ()]
+        root = self._scrub(causes[-1] if causes else error.message)
+        # The error's class is no guide: a connection dropped mid-request is a ConnectError too.
+        if "client error (Connect)" in causes and not _OUT_OF_SOCKETS.search(root):
+            return Unreachable(f"Cannot connect to {self._address}: {root}. {self._advise(causes)}")
+        if isinstance(error, RequestTimeoutError):
+            message = f"No whole reply within {self._timeout_s:g} s (limits.timeout)."
+            return Failure(Kind.TIMEOUT, message)
+        return Failure(Kind.TRANSPORT, f"The connection to {self._address} failed: {root}.")
+
+    def _advise(self, causes: list[str]) -> str:
+        words = " ".join(causes[1:]).lower()  # the first cause only repeats the URL
+        if "certificate" in words:
+            return "If the server uses a private authority, name its PEM file in SSL_CERT_FILE."
+        if "tunnel" in words:
+            return "Check the proxy in HTTPS_PROXY."
+        if "handshake" in words or "corrupt message" in words:
+            return "If the server does not use TLS, start model.base_url with http://."
+        return self._remedy
+
+
+def _build_client(url: str, headers: Mapping[str, str], timeout_s: float) -> Client:
+    builder = (
+        ClientBuilder()
+        .user_agent("rowcall")
+        .default_headers(headers)
+        .http1_only()
+        .follow_redirects(False)
+        .timeout(timedelta(seconds=timeout_s))
+        .connect_timeout(timedelta(seconds=min(_CONNECT_TIMEOUT_S, 0.9 * timeout_s)))
+        .pool_idle_timeout(timedelta(seconds=_IDLE_TIMEOUT_S))
+    )
+    if addresses.is_loopback(url):
+        builder = builder.no_proxy()
+    # The library reads this variable by itself on Linux only.
+    if url.startswith("https:") and (bundle := os.environ.get("SSL_CERT_FILE")):
+        try:
+            builder = builder.add_root_certificate_pem(Path(bundle).read_bytes())
+        except OSError as cause:
+            raise JobError(
+                f"Cannot read {bundle}, named in SSL_CERT_FILE: {cause.strerror}."
+            ) from cause
+    return builder.build()
+
+
+def _allow_many_sockets() -> None:
+    """Raise the soft limit on open files, which is often 1,024 or less."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for wanted in _OPEN_FILES:
+        allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+        with suppress(ValueError, OSError):
+            if 0 <= soft < allowed:
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return

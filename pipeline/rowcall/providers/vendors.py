@@ -1,0 +1,94 @@
+"""Who serves models, where, and with which quirks. A compatible vendor is one more entry."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+from urllib.parse import urlsplit
+
+WireName = Literal["chat", "messages", "ollama"]
+
+
+class Vendor(NamedTuple):
+    wire: WireName = "chat"
+    base_url: str | None = None
+    dialect: Literal["openai", "anthropic", "grammar"] = "openai"
+    key_env: str | None = None
+    key_header: str | None = None  # None sends a bearer token
+    hosts: tuple[str, ...] = ()  # where `key_env` may be sent, subdomains included
+    start: str = "Check model.base_url, and that the server is running."
+    # The rest hold on the vendor's own hosts only.
+    cap_name: str = "max_tokens"
+    accounting: Literal["used", "larger", "sum"] = "used"
+    shows_schema: bool = False  # the model reads the schema, descriptions and all
+    may_reject_sampling: bool = False  # so a model that we do not know is sent none
+
+    def owns(self, url: str) -> bool:
+        """Whether the address is the vendor's own service, and not a compatible server."""
+        parts = urlsplit(url)
+        host = f".{parts.hostname}"
+        return parts.scheme == "https" and any(host.endswith(f".{own}") for own in self.hosts)
+
+
+VENDORS = {
+    "openai": Vendor(
+        base_url="https://api.openai.com/v1",
+        key_env="OPENAI_API_KEY",
+        hosts=("api.openai.com",),
+        cap_name="max_completion_tokens",
+        accounting="larger",
+        shows_schema=True,
+        may_reject_sampling=True,
+    ),
+    "anthropic": Vendor(
+        wire="messages",
+        base_url="https://api.anthropic.com/v1",
+        dialect="anthropic",
+        key_env="ANTHROPIC_API_KEY",
+        key_header="x-api-key",
+        hosts=("api.anthropic.com",),
+        shows_schema=True,
+        may_reject_sampling=True,
+    ),
+    "ollama": Vendor(
+        wire="ollama",
+        base_url="http://localhost:11434",
+        dialect="grammar",
+        start="Start Ollama with `ollama serve`, or set model.base_url.",
+    ),
+    "local": Vendor(dialect="grammar", start="The embedded server has stopped. Run again."),
+    # OpenRouter silently drops what a route does not support, the schema included.
+    "openrouter": Vendor(
+        base_url="https://openrouter.ai/api/v1",
+        key_env="OPENROUTER_API_KEY",
+        hosts=("openrouter.ai",),
+    ),
+    "azure": Vendor(
+        key_env="AZURE_OPENAI_API_KEY",
+        key_header="api-key",
+        hosts=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"),
+        cap_name="max_completion_tokens",
+        accounting="sum",
+        shows_schema=True,
+        may_reject_sampling=True,
+    ),
+    "gemini": Vendor(
+        base_url="https://generativelanguage.googleapis.com/v1beta/openai",
+        key_env="GEMINI_API_KEY",
+        hosts=("generativelanguage.googleapis.com",),
+        shows_schema=True,
+    ),
+    "vllm": Vendor(
+        base_url="http://localhost:8000/v1",
+        dialect="grammar",
+        start="Start vLLM with `vllm serve MODEL`, or set model.base_url.",
+    ),
+    "lmstudio": Vendor(
+        base_url="http://localhost:1234/v1",
+        dialect="grammar",
+        start="Start LM Studio's server with `lms server start`, or set model.base_url.",
+    ),
+    "apple": Vendor(
+        base_url="http://127.0.0.1:1977/v1",
+        start="Start the rtemis-afm bridge, or set model.base_url.",
+    ),
+}
