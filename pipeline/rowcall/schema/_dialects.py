@@ -26,6 +26,7 @@ class _Rules:
     formats: tuple[str, ...]
     open_values: bool = False  # open objects, untyped values and tuples
     recursion: bool = True
+    escapes: bool = True  # quotes and line breaks in a label
     min_items: float = inf
     optional: float = inf  # caps on the whole schema, from here on
     unions: float = inf
@@ -42,6 +43,7 @@ _RULES: Mapping[Dialect, _Rules] = {
     "openai": _Rules(
         (*CONSTRAINTS["number"], "pattern", "format", "minItems", "maxItems"),
         _HOSTED_FORMATS,
+        escapes=False,
         optional=0,
         properties=5_000,
         levels=10,
@@ -144,7 +146,7 @@ class _Writer:
         self._characters += characters
         if len(node.choices) > 250:
             self._expressible &= characters <= self._rules.long_enum_characters
-        if not self._rules.open_values and _needs_escapes(node):
+        if not self._rules.escapes and _needs_escapes(node):
             self._expressible = False
         return {"type": node.kind, "enum": list(node.choices)}
 
@@ -171,7 +173,9 @@ class _Writer:
     def _array(self, node: Node, level: int) -> dict[str, Any]:
         if not node.prefix:
             return {"type": "array", "items": self._schema(node.rest or Node("any"), level)}
-        # A tuple goes as a list of any of its items, each of which says where it belongs.
+        if self._rules.open_values and not node.rest:
+            return {"type": "array", "prefixItems": [self._schema(n, level) for n in node.prefix]}
+        # Elsewhere a tuple goes as a list of any of its items, each of which says where it belongs.
         items = [
             replace(item, description=f"Item {number}. {item.description}".strip())
             for number, item in enumerate(node.prefix, start=1)
@@ -181,5 +185,4 @@ class _Writer:
 
 
 def _needs_escapes(node: Node) -> bool:
-    """Whether a label holds a quote or a line break, which strict modes refuse in a literal."""
     return any(isinstance(label, str) and "\\" in to_text(label) for label in node.choices)

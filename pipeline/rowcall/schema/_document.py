@@ -26,7 +26,8 @@ _APPLICATORS |= {"additionalProperties", "propertyNames", "unevaluatedItems"}
 _APPLICATORS |= {"unevaluatedProperties"}
 _KEYWORDS = {*Draft202012Validator.VALIDATORS, *_APPLICATORS, "minContains", "maxContains"}
 _KEYWORDS |= {"$schema", "$id", "id", "$anchor", "$comment", "title", "description", "default"}
-_KEYWORDS |= {"examples", "example"}
+_KEYWORDS |= {"examples", "example", "deprecated", "readOnly", "writeOnly", "contentSchema"}
+_KEYWORDS |= {"propertyOrder", "propertyOrdering", "enumDescriptions", "markdownDescription"}
 _UNSUPPORTED = {
     "$dynamicRef": "Use `$ref`.",
     "$recursiveRef": "Use `$ref`.",
@@ -40,7 +41,7 @@ class Document:
     def __init__(self, schema: Mapping[str, Any]) -> None:
         if not isinstance(schema, Mapping):
             raise JobError("A schema is a mapping, such as `{type: object, properties: ...}`.")
-        self.schema: dict[str, Any] = bounded_copy(schema)
+        self.schema: dict[str, Any] = bounded_copy(schema, text_keys=True)
         self.draft: Any = _draft(str(self.schema.get("$schema")))
         self.root = {key: value for key, value in self.schema.items() if key != "$schema"}
         self.places: dict[int, Place] = {}
@@ -58,15 +59,13 @@ class Document:
             return
         self.places[id(schema)] = place
         _check_spelling(schema, place)
+        check_ranges(schema, place)
         if place and (schema.keys() & {"$id", "$schema"}):
             # Bundled documents change what a reference means, or which draft applies.
             raise JobError("`$id` and `$schema` belong at the root only. Remove this one.", *place)
         if "$ref" in schema:
             yield schema
         for steps, child in _children(schema):
-            if not isinstance(steps[-1], str) and isinstance(schema[str(steps[0])], dict):
-                message = f"The name {steps[-1]} is not text. Put it in quotes."
-                raise JobError(message, *place, steps[0])
             yield from self._check(child, (*place, *steps))
 
     def _resolve(self, referring: list[dict[str, Any]]) -> None:
@@ -108,6 +107,15 @@ def check_keywords(schema: dict[str, Any], place: Place, draft: Any = Draft20201
     raise JobError(f"{shorten(problem)}.", *place, *error.absolute_path)
 
 
+def check_ranges(schema: dict[str, Any], place: Place) -> None:
+    """Raise a `JobError` for a range with nothing in it, which would fail every row."""
+    for suffix in ("imum", "Length", "Items"):
+        low, high = schema.get(f"min{suffix}"), schema.get(f"max{suffix}")
+        if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
+            message = f"`min{suffix}` is above `max{suffix}`, so no value can pass. Swap them."
+            raise JobError(message, *place, f"min{suffix}")
+
+
 def _compiles(pattern: object) -> bool:
     return not isinstance(pattern, str) or bool(re.compile(pattern))
 
@@ -123,7 +131,7 @@ def _check_spelling(schema: dict[str, Any], place: Place) -> None:
         if key in _UNSUPPORTED:
             raise JobError(f"`{key}` is not supported. {_UNSUPPORTED[key]}", *place, key)
         # JSON Schema ignores unknown keywords, so `requird` would silently check nothing.
-        if not str(key).startswith("x-") and get_close_matches(str(key), _KEYWORDS, cutoff=0.75):
+        if not key.startswith("x-") and get_close_matches(key, _KEYWORDS, cutoff=0.75):
             raise JobError(f"Unknown keyword '{key}'. {suggest(key, _KEYWORDS)}", *place, key)
     names = schema.get("type", [])
     for name in names if isinstance(names, list) else [names]:

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from rowcall.errors import JobError, suggest
-from rowcall.schema._document import check_keywords
+from rowcall.schema._document import check_keywords, check_ranges
 from rowcall.schema._json import TYPE_NAMES, Place, bounded_copy
 from rowcall.schema._tree import CONSTRAINTS
 
@@ -25,7 +25,7 @@ _TYPE_ALIASES |= {"bool": "boolean", "list": "array", "dict": "object"}
 
 def schema_from_fields(fields: Mapping[str, Any]) -> dict[str, Any]:
     """The JSON Schema of an object with these fields. A `JobError` is placed within `fields`."""
-    return _object(bounded_copy(fields), ())
+    return _object(bounded_copy(fields, text_keys=False), ())
 
 
 def _object(fields: Any, place: Place) -> dict[str, Any]:
@@ -72,7 +72,8 @@ def _is_labels(mapping: dict[Any, Any], place: Place) -> bool:
         return False
     if all(get_close_matches(str(key), _KEYS, cutoff=0.8) for key in mapping):
         return False
-    if any(_names_a_type(value) or isinstance(value, list | dict) for value in mapping.values()):
+    types = [*_KEYS_BY_TYPE, *_TYPE_ALIASES]
+    if any(value in types or isinstance(value, list | dict) for value in mapping.values()):
         remedy = "Put nested fields under `fields`, or labels and their meanings under `enum`."
         if misspelt := [key for key in mapping if get_close_matches(str(key), ["type"])]:
             remedy = f"Unknown key '{misspelt[0]}'. Did you mean 'type'?"
@@ -99,6 +100,7 @@ def _schema(spec: dict[str, Any], place: Place) -> dict[str, Any]:
     nested = ("enum", "items", "fields")
     schema = {"type": kind} | {key: value for key, value in spec.items() if key not in nested}
     check_keywords(schema, place)
+    check_ranges(schema, place)
     if kind == "object":
         return schema | _object(spec.get("fields"), (*place, "fields"))
     if kind == "array":

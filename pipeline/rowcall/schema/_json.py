@@ -34,7 +34,7 @@ def nests_deeper(value: Any, limit: int) -> bool:
     return limit == 0 or any(nests_deeper(child, limit - 1) for child in children)
 
 
-def bounded_copy(document: Any) -> Any:
+def bounded_copy(document: Any, *, text_keys: bool) -> Any:
     """A copy in dicts and lists. Counting as it goes stops YAML aliases that loop or multiply."""
     count = 0
 
@@ -46,6 +46,8 @@ def bounded_copy(document: Any) -> Any:
         if len(place) > MAX_DEPTH:
             raise JobError(f"The schema nests over {MAX_DEPTH} levels. Flatten it.", *place[:2])
         if isinstance(value, Mapping):
+            if text_keys and (others := [key for key in value if not isinstance(key, str)]):
+                raise JobError(f"The key {others[0]} is not text. Put it in quotes.", *place)
             return {_scalar(key, place): copy(item, (*place, key)) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return [copy(item, (*place, index)) for index, item in enumerate(value)]

@@ -18,9 +18,10 @@ Parts = Sequence[dict[str, Any]]  # schemas that all hold for one value
 
 _UNIONS = ("anyOf", "oneOf")
 # Keywords with no place in the tree. A model is told of them in words.
-_RULES = ("not", "if", "then", "else", "contains", "minContains", "maxContains", "propertyNames")
-_RULES += ("patternProperties", "dependentRequired", "dependentSchemas", "dependencies")
-_SAYS_NOTHING = {"$ref", "allOf", "description", "title", "default"}
+_RULES: tuple[str, ...] = ("not", "if", "then", "else", "propertyNames", "patternProperties")
+_RULES += ("contains", "minContains", "maxContains")
+_RULES += ("dependentRequired", "dependentSchemas", "dependencies")
+_SAYS_NOTHING = {"$ref", "allOf", "$id", "$defs", "definitions", "description", "title", "default"}
 _NOTHING: dict[str, Any] = {"enum": []}
 
 
@@ -107,7 +108,8 @@ class _Builder:
         for branch in branches:
             own = list(self._flatten(branch))
             if node := self._guarded([*own, *parts], (*split, id(branches)), level):
-                yield replace(node, description=next(iter(_values(own, "description")), ""))
+                titles = _values(own, "title") if _values(own, "const") else []
+                yield replace(node, description=[*_values(own, "description"), *titles, ""][0])
 
     def _typed(self, kind: str, parts: Parts, level: int) -> Node | None:
         keywords = CONSTRAINTS.get(kind, ())

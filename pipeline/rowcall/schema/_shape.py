@@ -49,8 +49,8 @@ class Shape:
 
     def table(self, answers: Sequence[str | None]) -> pa.Table:
         """Accepted answers as typed columns. None gives a row of nulls."""
-        rows = [{} if answer is None else self._cells(orjson.loads(answer)) for answer in answers]
-        return pa.Table.from_pylist(rows, schema=self.arrow)
+        rows = [None if text is None else self._cells(orjson.loads(text)) for text in answers]
+        return pa.Table.from_pylist([row or {} for row in rows], schema=self.arrow)
 
     def for_dialect(self, dialect: Dialect) -> Sent:
         """The schema to send to a provider. Its root is always an object."""
@@ -60,7 +60,7 @@ class Shape:
         """Prompt text that gives the answer's format, descriptions, meanings and constraints."""
         return describe(self._tree)
 
-    def example(self, value: Any, dialect: Dialect | None = None) -> str:
+    def example(self, value: Any) -> str:
         """A worked answer as a model should write it. Raises `Failure` if it is invalid."""
         try:
             text = to_text({ANSWER: value} if self._wrapped else value)

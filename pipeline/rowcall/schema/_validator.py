@@ -1,18 +1,20 @@
 """The one validator: jsonschema, with a fixed set of formats and short cuts for common cases."""
 
 import re
+import threading
 from collections.abc import Iterator
 from datetime import datetime, time
 from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from jsonschema.exceptions import best_match
 from referencing import Registry
 
 from rowcall.errors import Issue
 from rowcall.schema._document import Document
 from rowcall.schema._issues import MAX_ISSUES, issue
+
+MAX_REFERENCES = 20_000
 
 _TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)"
 _ONE_OF = Draft202012Validator.VALIDATORS["oneOf"]
@@ -40,12 +42,23 @@ def _is_time(value: object) -> bool:
 class Validator:
     def __init__(self, document: Document) -> None:
         self._labels: dict[int, list[Any] | None] = {}
-        keywords = {"enum": _enum, "oneOf": self._one_of}
+        self._thread = threading.local()
+        self._follow = document.draft.VALIDATORS["$ref"]
+        keywords = {"enum": _enum, "oneOf": self._one_of, "$ref": self._ref}
         draft = validators.extend(document.draft, keywords)  # type: ignore[no-untyped-call]
         self._validator = draft(document.root, format_checker=_FORMATS, registry=Registry())
 
     def issues(self, value: Any) -> list[Issue]:
+        """The first few issues. Raises `OverflowError` for a value that takes too much work."""
+        self._thread.references = 0
         return [_issue(error) for error in islice(self._validator.iter_errors(value), MAX_ISSUES)]
+
+    def _ref(self, validator: Any, reference: str, value: Any, schema: Any) -> Any:
+        # In a recursive union, each level of an answer multiplies the work, and all rows wait.
+        self._thread.references += 1
+        if self._thread.references > MAX_REFERENCES:
+            raise OverflowError
+        return self._follow(validator, reference, value, schema)
 
     def _one_of(self, validator: Any, branches: list[Any], value: Any, schema: Any) -> Any:
         """Check labels with meanings as an enum: far quicker, and the message lists the labels."""
@@ -73,8 +86,16 @@ def _enum(validator: Any, labels: list[Any], value: Any, schema: Any) -> Iterato
 
 
 def _issue(error: ValidationError) -> Issue:
-    if error.context:
-        # "Not valid under any of the schemas" helps nobody, and nor does "is not null".
-        telling = [cause for cause in error.context if cause.validator_value != "null"]
-        error = best_match(telling) or error
+    """For a union, say what is wrong with the nearest branch and not just that none fits."""
+    while error.context:
+        branches: dict[Any, list[ValidationError]] = {}
+        for cause in error.context:
+            branches.setdefault(tuple(cause.relative_schema_path)[:1], []).append(cause)
+        error = min(branches.values(), key=_distance)[0]
     return issue(error.absolute_path, str(error.validator or "false"), error.message)
+
+
+def _distance(errors: list[ValidationError]) -> tuple[bool, bool, int]:
+    wrong_type = any(error.validator == "type" and not error.relative_path for error in errors)
+    wrong_tag = any(error.validator == "const" for error in errors)
+    return wrong_type, wrong_tag, len(errors)

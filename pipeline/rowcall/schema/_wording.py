@@ -38,9 +38,9 @@ def describe(tree: Tree) -> str:
     lines += ["Its keys:", *_details(reply, "")]
     for name, node in tree.definitions.items():
         if node == tree.root:
-            lines.append(f"{name} has the same form as the whole answer.")
+            lines.append(f"- {name} has the same form as the whole answer.")
         else:
-            lines += _entry(f"{name} is", node, "")
+            lines += _entry(name, node, "")
     return "\n".join(filter(None, lines))
 
 
