@@ -23,7 +23,7 @@ def tidy(url: str, vendor: Vendor) -> str:
         if "://" not in url and is_loopback(f"//{url}"):
             url = f"http://{url}"
         parts = urlsplit(url)
-        usable = parts.hostname and parts.port != 0 and url.isprintable() and " " not in url
+        usable = parts.hostname and parts.port != 0 and not re.search(r"[\x00- \\]", url)
     except ValueError:
         usable = False
     if "://" not in url or (usable and parts.scheme not in ("http", "https")):

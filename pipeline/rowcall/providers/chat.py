@@ -68,6 +68,6 @@ def _usage(used: Any) -> Usage:
         usage.cached_tokens = count(details, "cached_tokens")
     if details := used.get("completion_tokens_details"):
         usage.reasoning_tokens = count(details, "reasoning_tokens")
-    if type(cost := used.get("cost")) in (int, float) and 0 <= cost < _MAX_COST_USD:
+    if isinstance(cost := used.get("cost"), (int, float)) and 0 <= cost < _MAX_COST_USD:
         usage.cost_usd = float(cost)
     return usage

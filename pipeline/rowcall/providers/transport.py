@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import DetailedPyreqwestError, RequestTimeoutError
 from pyreqwest.http import Url
+from pyreqwest.response import Response
 
 from rowcall.errors import Failure, JobError, Kind
 from rowcall.providers import addresses
@@ -66,12 +68,10 @@ class Transport:
                 content = await response.body_reader.read(MAX_REPLY_BYTES + 1)
         except DetailedPyreqwestError as error:
             raise self._translate(error) from None  # the cause quotes the URL's query
-        if content is None:
-            return response.status, b"", response.get_header
-        if len(content) > MAX_REPLY_BYTES:
+        if content is not None and len(content) > MAX_REPLY_BYTES:
             message = f"The reply from {self._address} is over {MAX_REPLY_BYTES >> 20} MiB."
             raise Failure(Kind.TRANSPORT, message, status=response.status)
-        return response.status, content.to_bytes(), response.get_header
+        return response.status, content.to_bytes() if content else b"", partial(_header, response)
 
     async def close(self) -> None:
         await self._client.close()
@@ -96,6 +96,13 @@ class Transport:
         if "handshake" in words or "corrupt message" in words:
             return "If the server does not use TLS, start model.base_url with http://."
         return self._remedy
+
+
+def _header(response: Response, name: str) -> str | None:
+    try:
+        return response.get_header(name)
+    except ValueError:  # not ASCII, so nothing that we could use
+        return None
 
 
 def _build_client(url: str, headers: Mapping[str, str], timeout_s: float) -> Client:

@@ -25,8 +25,9 @@ class Vendor(NamedTuple):
     def owns(self, url: str) -> bool:
         """Whether the address is the vendor's own service, and not a compatible server."""
         parts = urlsplit(url)
-        host = f".{parts.hostname}"
-        return parts.scheme == "https" and any(host.endswith(f".{own}") for own in self.hosts)
+        if parts.scheme != "https" or "\\" in parts.netloc:  # the client ends a host at a backslash
+            return False
+        return any(f".{parts.hostname}".endswith(f".{own}") for own in self.hosts)
 
 
 VENDORS = {

@@ -26,6 +26,8 @@ _BYTES_PER_TOKEN = 4
 _TOKENS_PER_MESSAGE = 4
 _MAX_NAME_CHARS = 200
 _OPENED_THOUGHT = re.compile(r"\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
+# Some chat templates open the block themselves. A JSON string cannot hold these line breaks.
+_THOUGHT_END = re.compile(r"((\A|\n)</think>|</think>\n)\s*")
 
 _REMEDIES = {
     Trouble.CREDIT: "The account is out of credit or over its spending limit. Top it up.",
@@ -199,9 +201,8 @@ def _without_thought(text: str) -> str:
     """Drop reasoning that a server left in front of the answer."""
     if thought := _OPENED_THOUGHT.match(text):
         return text[thought.end() :]
-    # Some chat templates open the block themselves. No JSON text can hold this line.
-    before, closed, answer = f"\n{text}".partition("\n</think>")
-    return answer.lstrip() if closed and "<think>" not in before else text
+    end = _THOUGHT_END.search(text)
+    return text[end.end() :] if end and "<think>" not in text[: end.start()] else text
 
 
 def _size(text: str) -> int:
