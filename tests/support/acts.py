@@ -1,0 +1,30 @@
+"""Things that providers do to a request, for `Provider.script` and `everyone`."""
+
+import json
+
+from tests.support.fake import Act
+
+
+def says(value):
+    """The model answers with this text, or with this value as JSON."""
+    return Act(text=value if isinstance(value, str) else json.dumps(value))
+
+
+RIGHT = Act()
+FENCED = Act(fenced=True)
+INVALID = says({"label": "banana", "ref": 0})
+CUT_OFF = Act(needs_tokens=10**9)
+REFUSED = Act(stop="refused")
+FILTERED = Act(stop="filtered")
+
+SERVER_ERROR = Act(status=500)
+OVERLOADED = Act(status=503, code="overloaded")
+TOO_LONG = Act(status=400, code="context_length_exceeded")
+BAD_KEY = Act(status=401, code="invalid_api_key")
+NO_CREDIT = Act(status=429, code="insufficient_quota")
+NO_SUCH_MODEL = Act(status=404, code="model_not_found")
+
+LOGIN_PAGE = Act(body="<html><body>Gateway login</body></html>")
+HANGS = Act(line="hangs")
+DRIPS = Act(line="drips")
+RESETS = Act(line="resets")

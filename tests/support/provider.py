@@ -1,0 +1,60 @@
+"""A test's handle on a running fake provider."""
+
+import http.client
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import orjson
+
+from tests.support.fake import Act, Settings
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+FORMATS = ("openai", "anthropic", "ollama")
+
+
+class Provider:
+    def __init__(self, start, port=0):
+        self.process = start(sys.executable, "-m", "tests.support.fake", port, cwd=CHECKOUT)
+        self.process.until(lambda: self.process.stdout.endswith("\n"), "the provider's port")
+        self.port = int(self.process.stdout)
+
+    def base_url(self, provider="openai"):
+        return f"http://127.0.0.1:{self.port}" + ("" if provider == "ollama" else "/v1")
+
+    def set(self, **settings):
+        """Change some of `Settings`, even while a job runs."""
+        Settings(**settings)  # a misspelt name fails here, not in the server
+        self._ask("settings", settings)
+
+    def script(self, scripts):
+        """Give rows an act each, or a list of acts by try. Other rows get `everyone`."""
+        self.set(scripts={row: [s] if isinstance(s, Act) else s for row, s in scripts.items()})
+
+    def clear(self):
+        """Forget what was asked and billed, so that the next command is counted alone."""
+        self._ask("clear")
+
+    @property
+    def stats(self):
+        """The counters in `fake.control.stats`, as attributes."""
+        return SimpleNamespace(**self._ask("stats"))
+
+    @property
+    def tries(self):
+        """How many requests each row has made."""
+        return {int(row): count for row, count in self._ask("tries").items()}
+
+    def requests(self, row=None):
+        """The `row`, `path`, `headers` and `body` of each request, in order of arrival."""
+        seen = [SimpleNamespace(**request) for request in self._ask("requests")]
+        return [request for request in seen if row in (None, request.row)]
+
+    def _ask(self, route, body=None):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=30)
+        try:
+            data = orjson.dumps(body, option=orjson.OPT_NON_STR_KEYS)
+            connection.request("POST", f"/control/{route}", data)
+            return orjson.loads(connection.getresponse().read())
+        finally:
+            connection.close()

@@ -1,0 +1,38 @@
+"""Owns a test's folder and every process that it starts."""
+
+import os
+
+from tests.support.job import KEY, KEY_VARIABLE, Job
+from tests.support.process import Process
+from tests.support.provider import Provider
+
+
+class Rig:
+    def __init__(self, folder):
+        self.folder = folder
+        self.logs = folder / "logs"
+        self.logs.mkdir()
+        self.environment = os.environ | {KEY_VARIABLE: KEY}
+        self.environment |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
+        self._processes = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self._processes:
+            process.kill()
+
+    def start(self, *argv, **options):
+        """Start a program in the background. `options` are those of `subprocess.Popen`."""
+        options = {"cwd": self.folder, "env": self.environment} | options
+        self._processes.append(Process(argv, self.logs, **options))
+        return self._processes[-1]
+
+    def provider(self, port=0, **settings):
+        provider = Provider(self.start, port)
+        provider.set(**settings)
+        return provider
+
+    def job(self, provider, name="job"):
+        return Job(self.start, self.folder / name, provider)
