@@ -193,6 +193,8 @@ def test_leaked_reasoning_is_not_the_answer(content, answer):
         (400, error("'max_tokens' is too large: the maximum context length is 9"), Kind.REJECTED),
         (400, {"error": "the input length exceeds the context length"}, Kind.REJECTED),
         (400, error("Cannot read 'the schema of my temperature log'"), Kind.REJECTED),
+        (400, error("Cannot read 'Declined for insufficient funds'"), Kind.REJECTED),
+        (500, error("Failed to parse 'your credit balance'"), Kind.SERVER),
         (413, "", Kind.REJECTED),
         (429, error("Request too large for m on tokens per min"), Kind.REJECTED),
         (400, error("Filtered", code="content_filter"), Kind.REFUSAL),
@@ -228,6 +230,9 @@ def test_a_rate_limit_is_not_mistaken_for_spent_credit(status, body):
         ("vllm", 403, "Forbidden", "api_key_env"),
         ("openai", 429, error("Over", type="insufficient_quota"), "credit"),
         ("openai", 429, error("Over", code="project_spend_limit_exceeded"), "credit"),
+        ("openai", 429, error("Insufficient balance"), "credit"),
+        ("anthropic", 400, error("Your credit balance is too low to access the API"), "credit"),
+        ("openrouter", 400, error("Upstream", metadata={"raw": "Invalid schema"}), "schema"),
         ("openrouter", 200, error("Pay", code=402), "credit"),
         ("anthropic", 400, error("You have reached your specified API usage limits"), "credit"),
         (

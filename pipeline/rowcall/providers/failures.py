@@ -16,6 +16,7 @@ import orjson
 from rowcall.errors import Kind
 
 _READ_CHARS = 2000
+_CAUSE_CHARS = 400  # the cause comes first; what follows is often a copy of the request
 
 
 class Trouble(Enum):
@@ -44,14 +45,15 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 
 
 _CREDIT = _any_of(
-    "insufficient (quota|credits?|balance|funds)",
-    "credit balance",
+    "insufficient quota",
+    "credit balance (is too low to access|exhausted)",
     "(spend|usage) limit (exceeded|reached)",
-    "billing (hard limit|not active|error)",
+    "billing (hard limit|not active)",
     "you have reached your specified",
-    "budget (has been )?exceeded",
-    "key limit exceeded",
+    "budget_exceeded",
 )
+# A ticket about money could say these too, and a 400 or a 500 may quote its row.
+_CREDIT_IF_DENIED = _any_of("insufficient (credit|balance|funds)", "key limit exceeded")
 _OVER_QUOTA = _any_of("request too large")
 _TOO_LONG = _any_of(
     "context (length|size|window|limit)", "too long", "too many tokens", "input length"
@@ -129,9 +131,11 @@ def read_complaint(body: bytes) -> Complaint:
 def _complaint(error: dict[str, Any], whole: str) -> Complaint:
     message, code, param = error.get("message"), error.get("code"), error.get("param")
     labels = [error.get("type"), code, error.get("status")]
-    for section, name in (("details", "error_code"), ("metadata", "limit_source")):
-        if isinstance(error.get(section), dict):
-            labels.append(error[section].get(name))
+    match error:
+        case {"details": {"error_code": label}} | {"metadata": {"limit_source": label}}:
+            labels.append(label)
+        case {"metadata": {"raw": str(upstream)}}:  # OpenRouter's own message says little
+            message = f"{message}: {upstream}"
     return Complaint(
         message[:_READ_CHARS] if isinstance(message, str) and message else whole,
         " ".join(label for label in labels if isinstance(label, str))[:_READ_CHARS],
@@ -141,10 +145,10 @@ def _complaint(error: dict[str, Any], whole: str) -> Complaint:
 
 
 def classify(status: int, complaint: Complaint) -> Kind | Trouble:
-    words = f"{complaint.labels} {complaint.message}"
+    words = f"{complaint.labels} {complaint.message[:_CAUSE_CHARS]}"
     if "openrouter_in_flight_budget" in complaint.labels:
         return Trouble.RATE  # a 402 that passes once the requests in flight are settled
-    if _CREDIT.search(words):
+    if _CREDIT.search(words) or (status in (403, 429) and _CREDIT_IF_DENIED.search(words)):
         return Trouble.CREDIT
     if 300 <= status < 400:
         return Trouble.REDIRECT
