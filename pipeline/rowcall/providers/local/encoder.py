@@ -1,0 +1,86 @@
+"""Text to a unit vector, by a sentence-embedding model in ONNX form."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rowcall.errors import Paused
+from rowcall.providers.local.source import TOKENIZER
+
+Vector = NDArray[np.float32]
+
+_WINDOW_TOKENS = 250  # with the special tokens, within the 256 that MiniLM is meant to read
+_OUTPUTS = ("sentence_embedding", "last_hidden_state", "token_embeddings")
+_FATAL_ONLY = 4
+
+
+class Encoder:
+    """Safe to call from several threads, each of which then keeps one core busy.
+
+    Texts never share a batch. A quantised model scales its numbers by the largest in the batch,
+    so a row's label would depend on its neighbours.
+    """
+
+    def __init__(self, weights: Path) -> None:
+        try:
+            self._load_tokenizer(weights)
+            self._load_network(weights)
+            self.embed("A trial, which a model of another kind fails.")
+        except Exception as error:  # both libraries raise direct subclasses of Exception
+            raise Paused(
+                f"Cannot load {weights} as a sentence-embedding model: {str(error)[:300]}. "
+                "Correct model.name, or try local/minilm."
+            ) from error
+
+    def embed(self, text: str) -> tuple[Vector, int]:
+        """The text's vector and its count of tokens. Long text is read in windows and averaged."""
+        ids = self._tokenizer.encode(text, add_special_tokens=False).ids
+        size = math.ceil(len(ids) / math.ceil(len(ids) / _WINDOW_TOKENS)) if ids else 1
+        windows = [ids[start : start + size] for start in range(0, len(ids) or 1, size)]
+        return unit(np.sum([self._embed_window(window) for window in windows], axis=0)), len(ids)
+
+    def _embed_window(self, window: list[int]) -> Vector:
+        ids = np.array([self._opening + window + self._closing], np.int64)
+        inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids)}
+        if self._takes_types:
+            inputs["token_type_ids"] = np.zeros_like(ids)
+        [[output]] = self._network.run([self._output], inputs)
+        return unit(output if output.ndim == 1 else output.sum(axis=0))
+
+    def _load_tokenizer(self, weights: Path) -> None:
+        from tokenizers import Tokenizer
+
+        # Repositories keep the weights in onnx/ and the tokenizer above it.
+        folder = weights.parent if (weights.parent / TOKENIZER).exists() else weights.parent.parent
+        if not (folder / TOKENIZER).exists():
+            raise FileNotFoundError(f"there is no {TOKENIZER} beside it")
+        tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        tokenizer.padding = tokenizer.truncation = None
+        self._tokenizer = tokenizer.compile()
+        bare = self._tokenizer.encode("a", add_special_tokens=False).ids
+        framed = self._tokenizer.encode("a").ids
+        start = framed.index(bare[0])
+        self._opening, self._closing = framed[:start], framed[start + len(bare) :]
+
+    def _load_network(self, weights: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        options.log_severity_level = _FATAL_ONLY
+        network = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
+        offered = [output.name for output in network.get_outputs()]
+        if not (usable := [name for name in _OUTPUTS if name in offered]):
+            raise ValueError(f"it gives '{offered[0]}', not embeddings")
+        self._network, self._output = network, usable[0]
+        self._takes_types = "token_type_ids" in [given.name for given in network.get_inputs()]
+
+
+def unit(vector: Vector) -> Vector:
+    return vector / math.sqrt(vector @ vector)

@@ -1,0 +1,98 @@
+"""An embedded model behind the same interface as a remote one."""
+
+from __future__ import annotations
+
+import asyncio
+from importlib.util import find_spec
+from typing import Protocol
+
+from rowcall.errors import JobError, Paused
+from rowcall.providers.exchange import Accounting, Endpoint, Exchange, Reply, Request
+from rowcall.providers.local.source import source_of
+from rowcall.providers.model import Model
+from rowcall.schema import Shape
+
+_CHARS_PER_TOKEN = 4
+_EXTRA = ("huggingface_hub", "onnxruntime", "tokenizers", "xllamacpp")
+_REMOTE_ONLY = ("base_url", "api_key_env", "extra_headers", "keep_alive", "price")
+
+
+def check(model: Model, shape: Shape | None) -> None:
+    """Raise `JobError` if the model cannot run here or cannot give such answers. No network."""
+    if not all(map(find_spec, _EXTRA)):
+        raise JobError(
+            "Embedded models need rowcall's extra `local`. In a clone of rowcall, run "
+            '`pip install ".[local]"`; or run `pip install "rowcall[local] @ git+URL"` with the '
+            "URL that you installed from. Or choose another model, such as ollama/qwen3."
+        )
+    for setting in _REMOTE_ONLY:
+        if getattr(model, setting) is not None:
+            raise JobError(f"An embedded model has no setting '{setting}'. Remove it.", setting)
+    if not source_of(model.name).chats:
+        _require_labels(model.name, shape)
+
+
+def connect(model: Model, *, timeout_s: float) -> Endpoint:
+    return _Embedded(model, timeout_s)
+
+
+def _require_labels(name: str, shape: Shape | None) -> None:
+    if shape is None:
+        lack = "the job asks for free text. Add `fields`"
+    elif others := [f"'{field}'" for field in shape.arrow.names if field not in shape.choices]:
+        lack = f"there are none for {', '.join(others)}. Give every field labels"
+    else:
+        return
+    raise JobError(
+        f"local/{name} can only pick among labels, and {lack}, as in `team: [billing, bug]`. "
+        "For other answers use a chat model: a GGUF file, or one from Ollama or a hosted provider."
+    )
+
+
+class _Loaded(Protocol):
+    async def send(self, request: Request) -> Exchange: ...
+
+    async def close(self) -> None: ...
+
+
+class _Embedded:
+    """Loads the model at the first request, so that a run with nothing to send loads nothing."""
+
+    def __init__(self, model: Model, timeout_s: float) -> None:
+        self.address = f"local/{model.name}"
+        self.accounting = Accounting()
+        self._model = model
+        self._timeout_s = timeout_s
+        self._loading: asyncio.Task[_Loaded | Paused] | None = None
+
+    def estimate(self, request: Request) -> int:
+        chars = len(request.system or "") + sum(len(text) for _, text in request.messages)
+        return chars // _CHARS_PER_TOKEN
+
+    async def send(self, request: Request) -> Exchange:
+        if self._loading is None:
+            self._loading = asyncio.create_task(self._load())
+        loaded = await asyncio.shield(self._loading)  # all rows share it, so none may cancel it
+        if isinstance(loaded, Paused):
+            raise loaded
+        exchange = await loaded.send(request)
+        if isinstance(reply := exchange.outcome, Reply):
+            reply.model, reply.usage.cost_usd = self._model.name, 0.0
+        return exchange
+
+    async def close(self) -> None:
+        if self._loading and not isinstance(loaded := await self._loading, Paused):
+            await loaded.close()
+
+    async def _load(self) -> _Loaded | Paused:
+        from rowcall.providers.local.chat import Chat
+        from rowcall.providers.local.picker import Picker
+
+        source = source_of(self._model.name)
+        try:
+            weights = await asyncio.to_thread(source.weights)
+            if source.chats:
+                return await Chat.start(weights, self._model, self._timeout_s)
+            return await asyncio.to_thread(Picker, weights)
+        except Paused as paused:
+            return paused
