@@ -1,0 +1,51 @@
+# Needs only Python 3.11 or later. What it installs goes into .venv and .tools.
+
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt
+
+.PHONY: demo test lint tools constraints
+
+# Label the sample tickets with the embedded model. Edit demo/job.yaml and run it again.
+demo: .venv/has-local
+	@test -e demo/job.yaml || $(BIN)/rowcall init demo
+	$(BIN)/rowcall run demo/job.yaml
+
+# The whole suite, or a part of it: make test ARGS=tests/unit
+test: tools
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The real servers that the tests run, and a tiny chat model for them to serve.
+tools: .venv/has-dev .tools/has-programs .tools/has-model
+
+# Pin what pyproject.toml asks for. Existing pins stay, unless ARGS=--upgrade.
+constraints: | $(UV)
+	$(UV) pip compile pyproject.toml --all-extras --universal --python-version 3.11 --quiet \
+		--no-annotate --custom-compile-command "make constraints" -o constraints.txt $(ARGS)
+
+$(UV):
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+.venv/has-local: pyproject.toml constraints.txt | $(UV)
+	$(INSTALL) --editable ".[local]"
+	@touch $@
+
+.venv/has-dev: .venv/has-local
+	$(INSTALL) --editable ".[local,dev]"
+	@touch $@
+
+.tools/has-programs: tests/support/programs.py | .venv/has-dev
+	$(BIN)/python -m tests.support.programs
+	@touch $@
+
+.tools/has-model: tests/support/model_servers.py .tools/has-programs
+	$(BIN)/python -m tests.support.model_servers
+	@touch $@
