@@ -9,7 +9,8 @@ RowcallError
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from enum import StrEnum
 from typing import NamedTuple
@@ -82,6 +83,16 @@ class Throttled(Failure):
 
     def __init__(self, message: str, *, retry_after_s: float | None = None) -> None:
         super().__init__(Kind.SERVER, message, status=429, retry_after_s=retry_after_s)
+
+
+@contextmanager
+def within(*place: str | int) -> Iterator[None]:
+    """Say which setting holds the one that a JobError is about."""
+    try:
+        yield
+    except JobError as error:
+        error.place = (*place, *error.place)
+        raise
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

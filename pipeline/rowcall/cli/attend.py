@@ -1,0 +1,88 @@
+"""See a run through at the terminal: questions, signals, progress and the closing report."""
+
+from __future__ import annotations
+
+import asyncio
+import gc
+import os
+import signal
+import sys
+import threading
+from typing import NoReturn
+
+import click
+import uvloop
+
+from rowcall import providers
+from rowcall.cli.closing import report
+from rowcall.cli.exits import Exit
+from rowcall.cli.progress import Display
+from rowcall.cli.terminal import say
+from rowcall.engine import Change, Run, Summary
+from rowcall.errors import JobError
+from rowcall.job import JobFile
+
+ASK_PAST_ROWS = 10_000
+_PUBLISH_GRACE_S = 2.0  # after a second signal
+
+
+def attend(run: Run, file: JobFile, *, yes: bool = False) -> NoReturn:
+    for model in run.asked.models.values():
+        settings = [
+            f"{name} {value}" for name, value in providers.effective_settings(model).items()
+        ]
+        say(", ".join([f"Asking {model.provider}/{model.name}", *settings]))
+    # Collecting less often, and never what the imports made, saves a tenth of the time per row.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    attendant = _Attendant(run, yes)
+    summary = uvloop.run(attendant.watch())
+    report(summary, run, file)
+    if summary.outcome == "interrupted":
+        sys.exit(128 + attendant.signal)
+    sys.exit(Exit[summary.outcome.upper()])
+
+
+class _Attendant:
+    def __init__(self, run: Run, yes: bool) -> None:
+        self._run, self._yes = run, yes
+        self._display = Display(run.progress)
+        self._asking = False
+        self.signal = 0
+
+    async def watch(self) -> Summary:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
+        async with self._display.showing():
+            return await self._run.execute(self._approve)
+
+    def _signalled(self, number: int) -> None:
+        if self._asking:  # nothing has been sent, and the question holds its thread
+            os._exit(128 + number)
+        if self.signal:
+            self._run.abandon()
+            # Every answer is in the journal already, so a long publish need not be waited for.
+            leave = threading.Timer(_PUBLISH_GRACE_S, self._leave)
+            leave.daemon = True
+            leave.start()
+            return
+        self.signal = number
+        self._run.interrupt()
+        with self._display.aside():
+            say("Stopping once the requests in flight are kept. Ctrl-C again stops at once.")
+
+    def _leave(self) -> None:
+        with self._display.aside():
+            say("Stopped. The answers are kept; the next run writes them to the results.")
+            os._exit(128 + self.signal)
+
+    def _approve(self, change: Change) -> None:
+        with self._display.aside():
+            say(str(change))
+            if change.rows <= ASK_PAST_ROWS or self._yes:
+                return
+            self._asking = sys.stdin.isatty()
+            agreed = self._asking and click.confirm("Pay for them again?", err=True)
+            self._asking = False
+            if not agreed:
+                raise JobError("Nothing was sent. Undo the change, or add --yes to go on.")

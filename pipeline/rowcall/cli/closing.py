@@ -1,0 +1,103 @@
+"""What a run prints at its end: a preview, the counts, the failures and what to do next."""
+
+from __future__ import annotations
+
+import shlex
+import sys
+from operator import attrgetter
+
+import click
+from jinja2 import Undefined
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from rowcall import providers
+from rowcall.cli.progress import dollars
+from rowcall.cli.terminal import one_line, say
+from rowcall.engine import ERRORS, RESULTS, Run, Summary
+from rowcall.errors import JobError, Kind
+from rowcall.job import Job, JobFile, cells
+
+_PREVIEW_ROWS = 10
+
+
+def report(summary: Summary, run: Run, file: JobFile) -> None:
+    if summary.ok:
+        _preview(run)
+    spent = summary.run
+    cost = "" if not spent.cost else f", {dollars(spent.cost)}"
+    say(
+        f"{summary.ok:,} ok, {summary.failed:,} failed, {summary.pending:,} pending. "
+        f"This run: {spent.ok + spent.failed:,} rows in {summary.seconds:,.1f} s, "
+        f"{spent.input_tokens + spent.output_tokens:,} tokens{cost}."
+    )
+    if spent.dropped:
+        say(f"{spent.dropped:,} rows dropped out of the results: they left the input or changed.")
+    if spent.failed > summary.failed:
+        say("Rows that failed when asked again keep their earlier answer.")
+    for kind, group in summary.failures.items():
+        example = one_line(group.example, 300)
+        say(f"  {kind}: {group.rows:,}, such as row {group.example_index}: {example}")
+    say(f"Results: {run.folder / RESULTS}")
+    if summary.failed:
+        say(f"Errors:  {run.folder / ERRORS}")
+    if summary.reason:
+        say(f"Paused: {summary.reason}")
+    if advice := _next_step(summary, run, file):
+        say(advice)
+
+
+def _preview(run: Run) -> None:
+    results = (run.folder / RESULTS).open_parquet()
+    names = run.columns.telling
+    rows = next(results.iter_batches(_PREVIEW_ROWS, columns=names))
+    table = Table(*(Column(Text(one_line(name, 30))) for name in names), box=box.SIMPLE_HEAD)
+    console = Console(width=None if sys.stdout.isatty() else 120)
+    width = max(20, console.width // 2)
+    for row in zip(*(cells(name, rows[name]) for name in names), strict=True):
+        table.add_row(
+            *(Text("" if isinstance(cell, Undefined) else one_line(cell, width)) for cell in row)
+        )
+    console.print(table)
+
+
+def _next_step(summary: Summary, run: Run, file: JobFile) -> str | None:
+    context = click.get_current_context()
+    if summary.outcome in ("paused", "interrupted"):
+        return f"To resume: {shlex.join(['rowcall', *sys.argv[1:]])}"
+    given = context.params
+    where = [str(file.path), *(["--as", run.name] if run.name else [])]
+    sets = [word for override in given["overrides"] for word in ("--set", override)]
+    if given.get("sample"):
+        return f"To run all rows, keeping these answers: {_command('run', str(file.path), *sets)}"
+    if summary.pending:
+        return f"To send the pending rows: {_command('run', *where)}"
+    kinds = set(summary.failures) - {Kind.INPUT}
+    if not kinds:
+        return "Fix those rows or the prompt, and run again." if summary.failed else None
+    if context.info_name == "run" and sets and _moves_answers(run.job, file):
+        return (
+            f"To retry, move the --set values into the job file. Then: {_command('retry', *where)}"
+        )
+    if Kind.TRUNCATED in kinds:
+        cap = providers.effective_settings(run.asked.model).get("max_tokens") or 1024
+        where += ["--set", f"model.max_tokens={cap * 4}"]
+    return f"To retry the failed rows: {_command('retry', *where)}"
+
+
+def _moves_answers(job: Job, file: JobFile) -> bool:
+    """Whether --set made a job whose answers a retry of the plain file would not find."""
+    try:
+        plain = file.job()
+    except JobError:
+        return True
+    return any(
+        facet(job) != facet(plain)
+        for facet in (Job.identity, attrgetter("prompt", "input", "output"))
+    )
+
+
+def _command(*words: str) -> str:
+    return shlex.join(["rowcall", *words])

@@ -1,0 +1,36 @@
+"""The command group. Each command imports what it needs when it runs, so that --help is quick."""
+
+from __future__ import annotations
+
+import click
+
+from rowcall.cli.exits import Exit
+from rowcall.cli.init import init
+from rowcall.cli.run import retry, run
+from rowcall.cli.terminal import say
+from rowcall.errors import Paused, RowcallError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except Paused as paused:
+            say(f"Paused: {paused}\nThe same command resumes the job.")
+            ctx.exit(Exit.PAUSED)
+        except RowcallError as error:
+            say(f"Error: {error}")
+            ctx.exit(Exit.WRONG_JOB)
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[init, run, retry],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml",
+)
+@click.version_option(package_name="rowcall")
+def main() -> None:
+    """Put a question to a language model for every row of a table."""

@@ -1,0 +1,91 @@
+"""`rowcall run` and `rowcall retry`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from rowcall.cli import options
+from rowcall.errors import Kind
+
+
+class _Indices(click.ParamType[list[int]]):
+    name = "N[,N...]"
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[int]:
+        try:
+            return [int(part) for part in value.split(",")]
+        except ValueError:
+            self.fail(f"'{value}' is not a list of row numbers, such as 3,17.")
+
+
+@click.command(
+    epilog="\b\nExample:\n  rowcall run job.yaml --sample 50 --set model.temperature=0.3"
+)
+@options.job_file
+@options.overrides
+@options.variant
+@click.option(
+    "--sample", type=click.IntRange(1), metavar="N", help="Run N random rows, as `sample`."
+)
+@click.option(
+    "--yes", is_flag=True, help="Go on even if a changed setting makes many rows due again."
+)
+def run(
+    path: Path, overrides: tuple[str, ...], name: str | None, sample: int | None, yes: bool
+) -> None:
+    """Send the rows that have no answer yet.
+
+    Rows whose failure was transient are sent again too. Running it again is always safe.
+    """
+    from rowcall.cli.attend import attend
+    from rowcall.engine import Run
+    from rowcall.job import JobFile
+
+    file = JobFile(path)
+    with file.locating():
+        attend(Run(file.job(overrides), name=name, sample=sample), file, yes=yes)
+
+
+@click.command(
+    epilog="\b\nExample:\n  rowcall retry job.yaml --kind truncated --set model.max_tokens=4000"
+)
+@options.job_file
+@options.overrides
+@options.variant
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    type=click.Choice([kind.value for kind in Kind], case_sensitive=False),
+    help="Only failures of this kind. Repeatable.",
+)
+@click.option(
+    "--index", "indices", multiple=True, type=_Indices(), help="Only these rows, by _index."
+)
+@click.option("--where", metavar="SQL", help="Ask again the ok rows that meet this condition.")
+def retry(
+    path: Path,
+    overrides: tuple[str, ...],
+    name: str | None,
+    kinds: tuple[str, ...],
+    indices: tuple[list[int], ...],
+    where: str | None,
+) -> None:
+    """Send the failed rows again, and no others.
+
+    Here --set changes only how the rows are asked. Their answers join the job's own, so a later
+    `run` keeps them.
+    """
+    from rowcall.cli.attend import attend
+    from rowcall.engine import Retry, Run
+    from rowcall.job import JobFile
+
+    file = JobFile(path)
+    chosen = [index for group in indices for index in group]
+    with file.locating():
+        again = Retry(file.job(overrides), [Kind(kind) for kind in kinds], chosen, where)
+        attend(Run(file.job(), name=name, retry=again), file)

@@ -1,0 +1,98 @@
+"""What is different from the last run that published to the same place."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rowcall.engine.identify import NO_ID, identify
+from rowcall.errors import JobError
+from rowcall.job import Job, Template, digest
+from rowcall.storage import ANSWERED, ID, Index, Ledger, Source
+
+MAIN = "_main"  # a variant's name cannot start with an underscore
+
+
+class Change(NamedTuple):
+    """Changed settings, and the finished rows that they make due again."""
+
+    settings: list[str]
+    rows: int
+
+    def __str__(self) -> str:
+        return (
+            f"{' and '.join(self.settings)} changed, so {self.rows:,} finished rows are due again."
+        )
+
+
+class LastRun:
+    def __init__(self, ledger: Ledger, name: str | None) -> None:
+        self._ledger, self._name = ledger, name or MAIN
+        self._note = ledger.note("asked", self._name) or ledger.note("asked", MAIN)
+
+    def changed_settings(self, job: Job) -> list[str]:
+        """The settings, other than the prompt, that now give rows other ids."""
+        if self._note is None or self._note["salt"] == digest(job.identity()).hex():
+            return []
+        return list(_differences(self._note["identity"], _hashes(job.identity())))
+
+    def require_same(self, job: Job) -> None:
+        if changed := self.changed_settings(job):
+            raise JobError(
+                f"{' and '.join(changed)} changed since the last run, so its failed rows are not "
+                "this job's. Restore the job file and pass the change with --set, "
+                "or use `rowcall run` to ask every row anew."
+            )
+
+    def change(self, job: Job, source: Source, index: Index) -> Change | None:
+        """Count the cost of any change, which takes a pass over the input."""
+        if self._note is None:
+            return None
+        settings = self.changed_settings(job) + ["prompt"] * (self._note["prompt"] != job.prompt)
+        if not settings:
+            return None
+        template = Template(self._note["prompt"])
+        try:
+            template.columns(source.schema.names)
+        except JobError:
+            template = job.template  # its columns were renamed, so the new one is the best guess
+        before = identify(source, template, bytes.fromhex(self._note["salt"]))
+        after = identify(source, job.template, digest(job.identity()))
+        rows = 0
+        for old, new in zip(before, after, strict=True):
+            due = (index.standing(new.ids) < ANSWERED) & (new.ids != NO_ID)
+            rows += int((due & (index.standing(old.ids) == ANSWERED)).sum())
+        return Change(settings, rows) if rows else None
+
+    def remember(self, job: Job) -> None:
+        identity = job.identity()
+        note = {"salt": digest(identity).hex(), "identity": _hashes(identity), "prompt": job.prompt}
+        self._ledger.set_note("asked", self._name, note)
+
+    def dropped(self, job: Job, ids: np.ndarray) -> int:
+        """How many rows of the last results are not among `ids`, which are noted for next time."""
+        asked = digest({"identity": job.identity(), "prompt": job.prompt})
+        file = self._ledger.root / "published" / f"{self._name}.ids"
+        stored = file.read_bytes() if file.exists() else asked
+        before, now = np.frombuffer(stored, ID, offset=len(asked)), np.sort(ids)
+        with file.replacing() as sink:
+            sink.write(asked)
+            sink.write(now.data)
+        # Under other settings all ids differ, and only the number of rows can be compared.
+        if not stored.startswith(asked) or not len(now):
+            return max(0, len(before) - len(now))
+        places = np.searchsorted(now, before).clip(max=len(now) - 1)
+        return int(((now[places] != before) & (before != NO_ID)).sum())
+
+
+def _hashes(settings: dict[str, Any]) -> dict[str, str]:
+    """A short hash of each setting, by its dotted name."""
+    flat = {f"model.{name}": value for name, value in settings["model"].items()}
+    flat |= {name: value for name, value in settings.items() if name != "model"}
+    return {name: digest({name: value}).hex()[:16] for name, value in flat.items()}
+
+
+def _differences(old: dict[str, str], new: dict[str, str]) -> Iterator[str]:
+    return (name for name in old | new if old.get(name) != new.get(name))

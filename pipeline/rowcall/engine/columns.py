@@ -1,0 +1,102 @@
+"""The columns of results.parquet and errors.parquet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowcall.errors import JobError, suggest
+from rowcall.job import Job
+from rowcall.storage import RECORD_SCHEMA, ROW_INDEX, TOKENS
+
+FREE_TEXT = "answer"
+# Each of rowcall's own columns in the results, and the part of a record that fills it.
+_BOOKKEEPING = {
+    "_status": "status",
+    "_elapsed": "elapsed",
+    "_attempts": "attempts",
+    "_model": "model",
+    "_settings": "settings",
+    "_answered_at": "at",
+    **{f"_{name}": name for name in TOKENS},
+    "_cost": "cost",
+    "_response": "response",
+}
+_ERRORS = {
+    "kind": "kind",
+    "message": "message",
+    "attempts": "attempts",
+    "status": "http_status",
+    "issues": "issues",
+}
+
+
+class Columns:
+    """Both tables' schemas, which follow from the job and the input's schema, never from data."""
+
+    def __init__(self, job: Job, source: pa.Schema) -> None:
+        self._shape = job.shape
+        self._kept = list(dict.fromkeys(source.names if job.keep is None else job.keep))
+        self._key = [job.key] if job.key else []
+        for setting, names in (("keep", self._kept), ("key", self._key)):
+            for name in names:
+                if name not in source.names:
+                    message = f"The input has no column '{name}'. {suggest(name, source.names)}"
+                    raise JobError(message, setting)
+        self.read = list(dict.fromkeys(self._kept + self._key))
+        fields = job.shape.arrow if job.shape else pa.schema({FREE_TEXT: pa.string()})
+        index = pa.field("_index", pa.int64())
+        for name in set(fields.names) & {index.name, *_BOOKKEEPING}:
+            raise JobError(
+                f"'{name}' is the name of one of rowcall's own columns. Rename the field.",
+                "fields" if job.fields else "schema",
+            )
+        own = [*fields, index, *_from_record(_BOOKKEEPING)]
+        self.results = pa.schema([*_beside(own, map(source.field, self._kept)), *own])
+        prompted = job.template.columns(source.names)
+        shown = [
+            self.results.names[n]
+            for n, name in enumerate(self._kept)
+            if name in self._key + prompted
+        ]
+        self.telling = [*shown[:2], *fields.names[:5], "_status"]  # worth a place in a preview
+        details = _from_record(_ERRORS)
+        key = _beside([index, *details], map(source.field, self._key))
+        self.errors = pa.schema([index, *key, *details])
+
+    def results_of(self, inputs: pa.Table, outcomes: pa.Table) -> pa.Table:
+        if self._shape:
+            fields = self._shape.table(outcomes["answer"].to_pylist()).columns
+        else:
+            fields = [pc.if_else(pc.equal(outcomes["status"], "ok"), outcomes["response"], None)]
+        kept = inputs.select(self._kept).columns
+        own = outcomes.select(_BOOKKEEPING.values()).columns
+        return pa.table([*kept, *fields, inputs[ROW_INDEX], *own], schema=self.results)
+
+    def errors_of(self, inputs: pa.Table, outcomes: pa.Table) -> pa.Table:
+        names = inputs.select([ROW_INDEX, *self._key]).columns
+        details = outcomes.select(_ERRORS.values()).columns
+        table = pa.table([*names, *details], schema=self.errors)
+        return table.filter(pc.equal(outcomes["status"], "failed"))
+
+
+def _from_record(names: dict[str, str]) -> list[pa.Field]:
+    return [RECORD_SCHEMA.field(part).with_name(name) for name, part in names.items()]
+
+
+def _beside(own: list[pa.Field], inputs: Iterable[pa.Field]) -> list[pa.Field]:
+    """Input columns, renamed where they would clash with ours, even by letter case as in SQL."""
+    inputs = list(inputs)
+    ours = {field.name.casefold() for field in own}
+    taken = ours | {field.name.casefold() for field in inputs}
+    renamed = []
+    for field in inputs:
+        name = field.name
+        if name.casefold() in ours:
+            while name.casefold() in taken:
+                name += "_input"
+            taken.add(name.casefold())
+        renamed.append(field.with_name(name).with_nullable(True))
+    return renamed

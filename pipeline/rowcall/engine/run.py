@@ -1,0 +1,188 @@
+"""One run of a job: check, plan, execute and publish."""
+
+from __future__ import annotations
+
+import asyncio
+import re
+import time
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
+from datetime import UTC, datetime
+
+from rowcall.engine.changes import Change, LastRun
+from rowcall.engine.columns import Columns
+from rowcall.engine.crew import Crew, LocalCrew, unwritable
+from rowcall.engine.plan import Plan, Row, Selector, unanswered
+from rowcall.engine.progress import Progress
+from rowcall.engine.publish import ERRORS, RESULTS, SUMMARY, InputChanged, publish
+from rowcall.engine.retry import Retry
+from rowcall.engine.summary import Spending, Summary
+from rowcall.errors import JobError, Paused
+from rowcall.job import Job, digest
+from rowcall.storage import Index, Ledger, Location, Source, hold, seal_leftovers
+
+
+class Run:
+    """Making one checks the job against its input, and sends and writes nothing."""
+
+    def __init__(
+        self,
+        job: Job,
+        *,
+        name: str | None = None,
+        sample: int | None = None,
+        retry: Retry | None = None,
+        crew: Crew | None = None,
+    ) -> None:
+        self._began = time.monotonic()
+        self.job, self.asked = job, retry.asked if retry else job
+        self.name = name or ("sample" if sample else None)
+        self._retry, self._crew = retry, crew or LocalCrew()
+        output = Location(job.output)
+        self.folder = output / _checked_name(self.name) if self.name else output
+        self._ledger = Ledger(output)
+        self._source = Source(Location(job.input), output, sample)
+        for file in (self.folder / RESULTS, self.folder / ERRORS):
+            if self._source.reads(file):
+                raise JobError(f"It would overwrite the input {file}. Choose another.", "output")
+        self._check_columns()
+        if retry:
+            retry.check(job, self._source.rows)
+        self._crew.check(self.asked)
+        self._plan: Plan | None = None
+        self._activity = "reading the ledger"
+        self._interrupted = False
+        self._paused: Paused | None = None
+        self._working: asyncio.Task[None] | None = None
+
+    def progress(self) -> Progress:
+        skipped = self._plan.skipped if self._plan else 0
+        activity = self._activity or self._crew.activity
+        return Progress(self._source.rows, skipped, self._crew.tally, activity)
+
+    def interrupt(self) -> None:
+        """Send nothing more, keep the requests in flight, and publish."""
+        self._interrupted, self._activity = True, "waiting for the requests in flight"
+        self._crew.stop()
+
+    def abandon(self) -> None:
+        """Give up the requests in flight too."""
+        self.interrupt()
+        if self._working:
+            self._working.cancel()
+
+    async def execute(self, approve: Callable[[Change], None]) -> Summary:
+        """Do the run and return its summary, also when it was paused or interrupted.
+
+        `approve` hears of changed settings before anything is sent, and may raise JobError.
+        Raises Paused only if the output could not be written.
+        """
+        try:
+            async with hold(self._ledger, self._pause):
+                await asyncio.to_thread(self._open)
+                await self._crew.recover(self._ledger)
+                self._plan = plan = await asyncio.to_thread(self._make_plan, approve)
+                await self._work(plan)
+                self._activity = "writing the results"
+                return await asyncio.to_thread(self._conclude, plan)
+        except OSError as error:
+            raise unwritable(self._ledger, error) from error
+
+    def _check_columns(self) -> None:
+        self.asked.template.columns(self._source.schema.names)
+        self.columns = Columns(self.job, self._source.schema)
+
+    def _open(self) -> None:
+        self._ledger.open()
+        seal_leftovers(self._ledger)
+        self._last = LastRun(self._ledger, self.name)
+
+    def _make_plan(self, approve: Callable[[Change], None]) -> Plan:
+        index = Index(self._ledger)
+        select: Selector = unanswered
+        if self._retry:
+            self._last.require_same(self.job)
+            if self._retry.where:
+                self._publish(Plan(self._source, self.job, index, select, self.job))
+            select = self._retry.selector(self._ledger, self.folder / RESULTS)
+        elif change := self._last.change(self.job, self._source, index):
+            approve(change)
+        self._last.remember(self.job)
+        return Plan(self._source, self.job, index, select, self.asked)
+
+    async def _work(self, plan: Plan) -> None:
+        if self._interrupted:
+            return
+        asking = self.asked.asking()
+        settings = digest(asking).hex()[:8]
+        await asyncio.to_thread(self._ledger.set_note, "settings", settings, asking)
+        self._activity = ""
+        work = self._crew.work(self.asked, settings, self._ledger, self._due(plan))
+        self._working = asyncio.create_task(work)
+        try:
+            await self._working
+        except Paused as paused:
+            self._paused = self._paused or paused
+        except asyncio.CancelledError:
+            if not self._interrupted:
+                raise
+
+    async def _due(self, plan: Plan) -> AsyncIterator[list[Row]]:
+        while not (self._interrupted or self._paused):
+            try:
+                rows = await asyncio.to_thread(plan.next_rows)
+            except JobError as broken:
+                self._paused = Paused(str(broken))
+                return
+            if rows is None:
+                return
+            if rows:
+                yield rows
+
+    def _pause(self, cause: Paused) -> None:
+        self._paused = self._paused or cause
+        self._crew.stop(cause)
+
+    def _conclude(self, plan: Plan) -> Summary:
+        try:
+            summary = self._publish(plan)
+        except JobError as broken:
+            if not plan.due:
+                raise
+            raise Paused(f"{broken} All answers so far are kept.") from broken
+        tally = self._crew.tally
+        spent = asdict(tally.usage) | {"cost": tally.usage.cost_usd}
+        done = {name: spent[name] for name in Spending.model_fields}
+        summary.run = summary.run.model_copy(update=done | {"ok": tally.ok, "failed": tally.failed})
+        unfinished = summary.pending or plan.due > tally.ok + tally.failed or not plan.complete
+        if self._interrupted:
+            summary.outcome = "interrupted"
+        elif self._paused and unfinished:
+            summary.outcome, summary.reason = "paused", str(self._paused)
+        else:
+            summary.outcome = "finished" if summary.within(self.asked.tolerate) else "failed"
+            if self._retry:
+                self._retry.finished(self._ledger)
+        summary.settings = {name: self._ledger.note("settings", name) for name in summary.settings}
+        summary.job = self.job.public()
+        summary.seconds = round(time.monotonic() - self._began, 3)
+        summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
+        (self.folder / SUMMARY).write_json(summary.model_dump(mode="json"))
+        return summary
+
+    def _publish(self, plan: Plan) -> Summary:
+        """Publish the input as it is now, which may not be the one that was planned."""
+        if self._source.changed():
+            self._paused = self._paused or InputChanged()
+            self._source = self._source.reopened()
+            self._check_columns()
+            plan = Plan(self._source, self.job, Index(self._ledger, ()), unanswered, self.job)
+        summary = publish(plan, self.columns, self._ledger, self.folder)
+        summary.run.dropped = self._last.dropped(self.job, plan.ids)
+        return summary
+
+
+def _checked_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w.-]{0,99}", name) or name in (RESULTS, ERRORS, SUMMARY):
+        raise JobError(f"--as {name}: Use letters, digits, '.', '-' and '_', as in `shorter-v2`.")
+    return name

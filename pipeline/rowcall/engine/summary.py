@@ -1,0 +1,51 @@
+"""What a run leaves in summary.json."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from pydantic import BaseModel
+
+
+class FailureGroup(BaseModel):
+    rows: int
+    example_index: int
+    example: str
+
+
+class Spending(BaseModel):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+
+
+class ThisRun(Spending):
+    ok: int = 0
+    failed: int = 0
+    first_asked: int = 0
+    first_asked_failed: int = 0
+    dropped: int = 0  # rows of the previous results that the input no longer has
+
+
+class Summary(Spending):
+    """Counts, tokens and cost are those of the whole table; `run` has this run's part."""
+
+    outcome: Literal["finished", "failed", "paused", "interrupted"] = "finished"
+    reason: str | None = None
+    rows: int = 0
+    ok: int = 0
+    failed: int = 0
+    pending: int = 0
+    seconds: float = 0
+    finished_at: str = ""
+    failures: dict[str, FailureGroup] = {}
+    run: ThisRun = ThisRun()
+    settings: dict[str, Any] = {}  # what each value of `_settings` stands for
+    job: dict[str, Any] = {}
+
+    def within(self, tolerate: float) -> bool:
+        """Whether failures are few enough, in the table and among the rows first asked now."""
+        shares = [(self.failed, self.rows), (self.run.first_asked_failed, self.run.first_asked)]
+        return all(failed / max(rows, 1) <= tolerate for failed, rows in shares)

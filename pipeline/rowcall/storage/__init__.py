@@ -1,0 +1,37 @@
+"""Inputs, the journal and the ledger."""
+
+from rowcall.storage.hold import Busy, hold
+from rowcall.storage.index import ANSWERED, FAILED, TROUBLED, UNASKED, Index
+from rowcall.storage.journal import FileJournal, Journal, seal_leftovers, segment_name
+from rowcall.storage.ledger import Ledger
+from rowcall.storage.location import Location
+from rowcall.storage.outcomes import outcomes
+from rowcall.storage.records import ID, ID_BYTES, RECORD_SCHEMA, TOKENS, Record, Status
+from rowcall.storage.source import ROW_INDEX, Source
+from rowcall.storage.tables import rows_per_chunk
+
+__all__ = [
+    "ANSWERED",
+    "FAILED",
+    "ID",
+    "ID_BYTES",
+    "RECORD_SCHEMA",
+    "ROW_INDEX",
+    "TOKENS",
+    "TROUBLED",
+    "UNASKED",
+    "Busy",
+    "FileJournal",
+    "Index",
+    "Journal",
+    "Ledger",
+    "Location",
+    "Record",
+    "Source",
+    "Status",
+    "hold",
+    "outcomes",
+    "rows_per_chunk",
+    "seal_leftovers",
+    "segment_name",
+]

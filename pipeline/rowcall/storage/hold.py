@@ -1,0 +1,95 @@
+"""One run holds an output folder at a time."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from rowcall.errors import JobError, Paused
+from rowcall.storage.ledger import Ledger
+from rowcall.storage.location import Location
+
+_BEAT_S = 2.0
+_DEAD_AFTER_S = 15.0
+
+
+class Busy(JobError):
+    """Another run holds the output folder."""
+
+    def __init__(self, output: Location) -> None:
+        super().__init__(
+            f"Another run is using {output}. Wait for it to end, stop it, or choose another output."
+        )
+
+
+@asynccontextmanager
+async def hold(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIterator[None]:
+    """Hold the ledger's folder, or raise Busy."""
+    if ledger.root.remote:
+        async with _lease(ledger, on_loss):
+            yield
+        return
+    # The system frees this lock when its process dies.
+    lock = FileLock(Path(ledger.root.path) / "lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise Busy(ledger.output) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@asynccontextmanager
+async def _lease(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIterator[None]:
+    # An object store has no locks. Each run writes its own claim and only then looks for others,
+    # so of two runs at least one sees the other.
+    claims = ledger.root / "holders"
+    mine = claims / uuid.uuid4().hex
+    await asyncio.to_thread(mine.write_json, time.time())
+    released = asyncio.Event()
+    beating = asyncio.create_task(_beat(mine, released, on_loss))
+    try:
+        others = [claim for claim in await asyncio.to_thread(claims.files) if claim != mine]
+        if any(await asyncio.gather(*map(_is_alive, others))):
+            raise Busy(ledger.output)
+        yield
+    finally:
+        released.set()
+        await beating
+        with suppress(OSError):
+            await asyncio.to_thread(mine.delete)
+
+
+async def _is_alive(claim: Location) -> bool:
+    """Watch a claim for a beat, which needs no agreement between clocks. Remove a dead one."""
+    first = await asyncio.to_thread(claim.read_json)
+    for _ in range(int(_DEAD_AFTER_S)):
+        await asyncio.sleep(1)
+        if (now := await asyncio.to_thread(claim.read_json)) != first or now is None:
+            return now is not None
+    await asyncio.to_thread(claim.delete)
+    return False
+
+
+async def _beat(
+    claim: Location, released: asyncio.Event, on_loss: Callable[[Paused], None]
+) -> None:
+    last = time.monotonic()
+    while not released.is_set():
+        with suppress(TimeoutError):
+            await asyncio.wait_for(released.wait(), _BEAT_S)
+        began = time.monotonic()
+        with suppress(OSError):
+            await asyncio.wait_for(asyncio.to_thread(claim.write_json, time.time()), _BEAT_S * 2)
+            if began - last < _DEAD_AFTER_S:
+                last = began
+        if time.monotonic() - last > _DEAD_AFTER_S - 2 * _BEAT_S:
+            on_loss(Paused(f"Lost touch with {claim}, so another run may take the output over."))

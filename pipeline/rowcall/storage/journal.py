@@ -1,0 +1,129 @@
+"""Keep each reply safe from the moment it arrives until it is sealed into the ledger."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Protocol
+
+from rowcall.storage.ledger import Ledger
+from rowcall.storage.records import Record
+
+_SEGMENT_BYTES = 4 << 20
+_SYNC_EVERY_S = 1.0
+# The journal of a remote ledger is on this machine alone, so it must not hold much for long.
+_REMOTE_SEAL_EVERY_S = 15.0
+
+
+class Journal(Protocol):
+    async def append(self, record: Record) -> None:
+        """Return once the record would outlive this process."""
+
+
+def segment_name() -> str:
+    return f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{uuid.uuid4().hex[:12]}"
+
+
+def seal_leftovers(ledger: Ledger) -> None:
+    """Seal the journals of runs that died. Call it only while holding the output folder."""
+    for path in _folder(ledger).glob("*.jsonl"):
+        _seal(ledger, path)
+
+
+class FileJournal:
+    """Appends to a local file, which is sealed and begun afresh whenever it has grown large."""
+
+    def __init__(self, ledger: Ledger, on_error: Callable[[OSError], None]) -> None:
+        self._ledger, self._on_error = ledger, on_error
+        self._page = _Page(_folder(ledger))
+        self._closing = asyncio.Event()
+
+    async def append(self, record: Record) -> None:
+        try:
+            self._page.write(record.line())
+        except OSError as error:
+            self._on_error(error)
+
+    @asynccontextmanager
+    async def writing(self) -> AsyncIterator[FileJournal]:
+        upkeep = asyncio.create_task(self._keep_up())
+        try:
+            yield self
+        finally:
+            self._closing.set()
+            await upkeep
+
+    async def _keep_up(self) -> None:
+        while not self._closing.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), _SYNC_EVERY_S)
+            page = self._page
+            stale = self._ledger.root.remote and page.age_s > _REMOTE_SEAL_EVERY_S
+            try:
+                if page.size > _SEGMENT_BYTES or (stale and page.size):
+                    self._page = _Page(_folder(self._ledger))
+                    await asyncio.to_thread(page.seal, self._ledger)
+                else:
+                    await asyncio.to_thread(page.sync)
+            except OSError as error:
+                self._on_error(error)
+        try:
+            await asyncio.to_thread(self._page.seal, self._ledger)
+        except OSError as error:
+            self._on_error(error)
+
+
+class _Page:
+    """One journal file."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._path = folder / f"{segment_name()}.jsonl"
+        self._file = self._path.open("ab", buffering=0)
+        self._unwritten: list[bytes] = []
+        self._opened = time.monotonic()
+        self.size = 0
+
+    @property
+    def age_s(self) -> float:
+        return time.monotonic() - self._opened
+
+    def write(self, line: bytes) -> None:
+        self.size += len(line)
+        # After a failed write the file may end in half a line, so the rest waits in memory.
+        if self._unwritten:
+            self._unwritten.append(line)
+            return
+        try:
+            written = self._file.write(line)
+            while written < len(line):
+                written += self._file.write(line[written:])
+        except OSError:
+            self._unwritten.append(line)
+            raise
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def seal(self, ledger: Ledger) -> None:
+        self._file.close()
+        _seal(ledger, self._path, self._unwritten)
+
+
+def _seal(ledger: Ledger, path: Path, unwritten: Sequence[bytes] = ()) -> None:
+    # A crash between the two steps leaves both files, and the next run seals the same records.
+    ledger.seal(path.stem, [*path.read_bytes().splitlines(), *unwritten])
+    path.unlink()
+
+
+def _folder(ledger: Ledger) -> Path:
+    if not ledger.root.remote:
+        return Path(ledger.root.path) / "journal"
+    # An object store cannot append.
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+    return Path(state) / "rowcall" / uuid.uuid5(uuid.NAMESPACE_URL, ledger.root.url).hex

@@ -1,0 +1,130 @@
+"""A file or folder, on a disk or in an S3-compatible store."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+import orjson
+import pyarrow as pa
+import pyarrow.fs as pafs
+import pyarrow.parquet as pq
+
+S3 = "s3://"
+STAGING_SUFFIX = ".partial"
+
+
+@cache
+def _filesystem(bucket: str | None) -> pafs.FileSystem:
+    if bucket is None:
+        return pafs.LocalFileSystem()
+    endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+    region = region or ("us-east-1" if endpoint else pafs.resolve_s3_region(bucket))
+    return pafs.S3FileSystem(endpoint_override=endpoint, region=region)
+
+
+@dataclass(frozen=True, order=True)
+class Location:
+    url: str  # an absolute path, or s3://bucket/key
+
+    def __str__(self) -> str:
+        return self.url
+
+    def __truediv__(self, name: str) -> Location:
+        return Location(f"{self.url.rstrip('/')}/{name}")
+
+    @property
+    def remote(self) -> bool:
+        return self.url.startswith(S3)
+
+    @property
+    def path(self) -> str:
+        return self.url.removeprefix(S3)
+
+    @property
+    def name(self) -> str:
+        return Path(self.url).name
+
+    @property
+    def _fs(self) -> pafs.FileSystem:
+        return _filesystem(self.path.partition("/")[0] if self.remote else None)
+
+    def holds(self, other: Location) -> bool:
+        return other == self or other.url.startswith((self / "").url)
+
+    def info(self) -> pafs.FileInfo:
+        return self._fs.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != pafs.FileType.NotFound)
+
+    def files(self, *, recursive: bool = False) -> dict[Location, pafs.FileInfo]:
+        """The finished files in this folder, by name. A missing folder has none."""
+        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        return {
+            Location(S3 * self.remote + info.path): info
+            for info in sorted(self._fs.get_file_info(selector), key=lambda info: info.path)
+            if info.is_file and not info.path.endswith(STAGING_SUFFIX)
+        }
+
+    def delete(self) -> None:
+        with suppress(FileNotFoundError):
+            self._fs.delete_file(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self._fs.open_input_stream(self.path, compression=None) as stream:
+            return bytes(stream.read())
+
+    def read_json(self) -> Any:
+        """The file's value, or None if there is no file."""
+        try:
+            return orjson.loads(self.read_bytes())
+        except FileNotFoundError:
+            return None
+
+    def open_parquet(self) -> pq.ParquetFile:
+        # Without pre_buffer, memory follows the batch being read and not its row group.
+        file = self._fs.open_input_file(self.path)
+        return pq.ParquetFile(file, pre_buffer=False, buffer_size=4 << 20)
+
+    def write_bytes(self, data: bytes) -> None:
+        with self.replacing() as file:
+            file.write(data)
+
+    def write_json(self, value: object) -> None:
+        self.write_bytes(orjson.dumps(value, option=orjson.OPT_INDENT_2) + b"\n")
+
+    def write_table(self, table: pa.Table) -> None:
+        with self.replacing() as file:
+            pq.write_table(table, file, compression="zstd")
+
+    @contextmanager
+    def replacing(self) -> Iterator[IO[bytes]]:
+        """Write the file aside, then put it in place in one step. On an error the old one stays."""
+        if self.remote:
+            # Closing a stream to S3 commits it even after an error, so start once all is there.
+            with tempfile.TemporaryFile() as file:
+                yield file
+                file.seek(0)
+                with self._fs.open_output_stream(self.path, compression=None) as upload:
+                    shutil.copyfileobj(file, upload)
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        staged = target.with_name(f".{target.name}{STAGING_SUFFIX}")
+        try:
+            with staged.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            staged.replace(target)
+        finally:
+            staged.unlink(missing_ok=True)

@@ -1,0 +1,107 @@
+"""What the ledger remembers of a row, and which of several records speaks for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+ID_BYTES = 16
+ID = np.dtype(f"S{ID_BYTES}")
+Status = Literal["ok", "failed", "pending"]
+
+
+class Record(NamedTuple):
+    """One stretch of work on a row. A `pending` record holds only the cost of unfinished work."""
+
+    id: str  # in hex
+    status: Status
+    at: int  # microseconds since 1970
+    elapsed: float
+    attempts: int
+    input_tokens: int
+    output_tokens: int
+    cached_tokens: int
+    reasoning_tokens: int
+    cost: float | None
+    settings: str
+    model: str | None = None
+    response: str | None = None
+    answer: str | None = None  # the accepted value, as JSON
+    replaces: bool = False  # asked again on purpose, so it outranks an earlier answer
+    kind: str | None = None
+    message: str | None = None
+    http_status: int | None = None
+    issues: Sequence[dict[str, str]] | None = None
+
+    def line(self) -> bytes:
+        """The record as a journal holds it."""
+        return orjson.dumps(tuple(self), option=orjson.OPT_APPEND_NEWLINE)
+
+
+_ISSUE = pa.struct({"path": pa.string(), "keyword": pa.string(), "message": pa.string()})
+RECORD_SCHEMA = pa.schema(
+    {
+        "id": pa.binary(ID_BYTES),
+        "status": pa.string(),
+        "at": pa.timestamp("us", "UTC"),
+        "elapsed": pa.float64(),
+        "attempts": pa.int64(),
+        "input_tokens": pa.int64(),
+        "output_tokens": pa.int64(),
+        "cached_tokens": pa.int64(),
+        "reasoning_tokens": pa.int64(),
+        "cost": pa.float64(),
+        "settings": pa.string(),
+        "model": pa.string(),
+        "response": pa.string(),
+        "answer": pa.string(),
+        "replaces": pa.bool_(),
+        "kind": pa.string(),
+        "message": pa.string(),
+        "http_status": pa.int32(),
+        "issues": pa.list_(_ISSUE),
+    }
+)
+TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
+SUMMED = ("elapsed", "attempts", *TOKENS, "cost")
+
+
+def from_lines(lines: Iterable[bytes]) -> pa.Table:
+    """Journal lines as a table. A line that a crash tore is left out."""
+    records = []
+    for line in lines:
+        with suppress(orjson.JSONDecodeError):
+            records.append(orjson.loads(line))
+    if not records:
+        return RECORD_SCHEMA.empty_table()
+    ids, *columns = zip(*records, strict=True)
+    return pa.table([list(map(bytes.fromhex, ids)), *columns], schema=RECORD_SCHEMA)
+
+
+def ids_of(table: pa.Table) -> np.ndarray:
+    column = table["id"].combine_chunks()
+    return np.frombuffer(column.buffers()[1] or b"", ID, len(column), column.offset * ID_BYTES)
+
+
+def precedence(table: pa.Table) -> np.ndarray:
+    """A number for each record; among the records of one row, the highest speaks for it.
+
+    That is the latest replacement, else the first answer, else the latest failure.
+    """
+    at = table["at"].cast(pa.int64()).to_numpy()
+    ok, failed = (pc.equal(table["status"], word).to_numpy() for word in ("ok", "failed"))
+    replacement = ok & table["replaces"].to_numpy()
+    tier = failed + 2 * ok + replacement
+    ranks: np.ndarray = (tier << 60) + np.where(ok & ~replacement, -at, at)
+    return ranks
+
+
+def last_of_each(keys: np.ndarray) -> np.ndarray:
+    """For sorted keys, whether each is the last of its kind."""
+    return np.append(keys[1:] != keys[:-1], True)[: len(keys)]

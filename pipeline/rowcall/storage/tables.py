@@ -1,0 +1,50 @@
+"""Small moves on streams of Arrow tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+# The most that one step of the pipeline should hold at a time.
+CHUNK_BYTES = 16 << 20
+
+
+def rows_per_chunk(row_bytes: float, most: int) -> int:
+    return max(1, min(most, int(CHUNK_BYTES / max(row_bytes, 1))))
+
+
+def row_bytes(file: pq.ParquetFile) -> float:
+    """The mean size of a row, uncompressed, in the file's heaviest row group."""
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    return max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
+
+
+def read_as(file: pq.ParquetFile, schema: pa.Schema, rows: int) -> Iterator[pa.Table]:
+    """The file in batches with the given schema. A column that it lacks is null."""
+    present = [name for name in schema.names if name in file.schema_arrow.names]
+    for batch in file.iter_batches(rows, columns=present, use_threads=False):
+        if not schema:
+            yield pa.Table.from_batches([batch])  # keeps its length without any column
+            continue
+        columns = [
+            batch[field.name] if field.name in present else pa.nulls(len(batch), field.type)
+            for field in schema
+        ]
+        yield pa.Table.from_arrays(columns, schema=schema)
+
+
+def regroup(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:
+    """The same rows in tables of exactly `rows` rows, but for the last."""
+    held: list[pa.Table] = []
+    count = 0
+    for table in tables:
+        held.append(table)
+        count += len(table)
+        if count >= rows:
+            whole, spare = pa.concat_tables(held), count % rows
+            yield from (whole.slice(start, rows) for start in range(0, count - spare, rows))
+            held, count = [whole.slice(count - spare)], spare
+    if count:
+        yield pa.concat_tables(held)
