@@ -1,0 +1,134 @@
+"""All that is known of one endpoint, and when it can take the next request."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rowcall.errors import Failure, Kind, Throttled
+from rowcall.flow.health import Health, Spell
+from rowcall.flow.quota import Cost, Quota, Tariff
+from rowcall.flow.throttle import Throttle
+from rowcall.flow.window import Window
+from rowcall.providers.exchange import Endpoint, Exchange, Meter, Reply, Request, Unreachable
+
+Wait = Literal["request limit", "token limit", "server", "outage"]
+
+
+def wait_for(meter: Meter) -> Wait:
+    return "request limit" if meter == "requests" else "token limit"
+
+
+@dataclass(slots=True)
+class Flight:
+    """One request, from its admission until its slot is given back."""
+
+    replica: Replica
+    request: Request
+    sent_at: float
+    serial: int  # its place among all of the replica's requests
+    first_serial: int  # its place among those that are a row's first try
+    load: int
+    probe: bool
+    guess: int = 0
+    cost: Cost | None = None  # None while no limit is known
+
+
+class Replica:
+    def __init__(self, endpoint: Endpoint, window: Window) -> None:
+        self.endpoint = endpoint
+        self.window = window
+        self.health = Health()
+        self.quota = Quota({})
+        self.tariff = Tariff(endpoint.accounting)
+        self.throttle: Throttle | None = None
+        self.in_flight = 0
+        self.reached = False  # whether a connection has ever been made
+        self.refusing: Spell | None = None  # the 429s since the last answer
+        self._held_until = 0.0
+        self._serial = self._first_serial = self._failed_serial = 0
+
+    def wait(self, now: float, cost: Cost | None) -> tuple[float, Wait]:
+        """The seconds until a request may leave, which are infinite until a slot comes free."""
+        if self.health.down:
+            wait_s, reason = max(self.health.probe_wait_s(now), self._held_until - now), "outage"
+        elif now < self._held_until:
+            return self._held_until - now, "request limit" if self.refusing else "server"
+        else:
+            wait_s, reason = 0.0, "server"
+        if wait_s > 0:
+            return wait_s, "outage"
+        if cost is not None and self.quota.limits:
+            wait_s, meter = self.quota.wait(now, cost)
+            if wait_s:
+                return wait_s, wait_for(meter)
+        if self.throttle is not None and (wait_s := self.throttle.wait_s(now)):
+            return wait_s, "request limit"
+        return (0.0 if reason == "outage" else self.window.wait_s(now, self.in_flight)), "server"
+
+    def launch(self, now: float, request: Request, cost: Cost | None, first: bool) -> Flight:
+        self.in_flight += 1
+        self._serial += 1
+        self._first_serial += first
+        if cost is not None:
+            self.quota.spend(now, cost)
+        if self.throttle is not None:
+            self.throttle.spend(now)
+        if probe := self.health.down:
+            self.health.probe(now)
+        return Flight(
+            self, request, now, self._serial, self._first_serial, self.in_flight, probe, 0, cost
+        )
+
+    def release(self, flight: Flight) -> None:
+        self.in_flight -= 1
+        self.health.probes -= flight.probe
+
+    def read_headers(self, now: float, flight: Flight, exchange: Exchange) -> bool:
+        """Returns whether they tell of a limit that was unknown when the request left."""
+        cost = flight.cost or self.tariff.estimate(self.endpoint.estimate(flight.request))
+        return self.quota.report(now, flight.sent_at, exchange.quota, cost, self.window.latency_s)
+
+    def answered(self, now: float, flight: Flight, outcome: Reply | Failure) -> None:
+        """Note a reply, or a final word on the row, either of which shows the server alive."""
+        self.reached, self.refusing = True, None
+        if self.health.answered(flight.serial):
+            self.window.recover(now)
+        if isinstance(outcome, Reply):
+            self.window.answered(now, flight.sent_at, flight.load, self.in_flight)
+
+    def refused(self, now: float, flight: Flight, cause: Throttled, *, evidence: bool) -> None:
+        self.reached = True
+        self.refusing = self.refusing or Spell(now, flight.serial, cause)
+        self._hold(now, cause)
+        offered_per_s = self.in_flight / (self.window.latency_s or 1.0)
+        if self.throttle is None:
+            if evidence:
+                self.throttle = Throttle(now, flight.serial, offered_per_s)
+        elif evidence:
+            hold_s = cause.retry_after_s or 0.0
+            self.throttle.refused(now, flight.sent_at, flight.serial, offered_per_s, hold_s)
+        else:
+            self.throttle.excuse()
+
+    def failed(
+        self, now: float, flight: Flight, cause: Failure, *, first: bool, failed_before: bool
+    ) -> Spell:
+        """Note a transient failure. Only a row's first says anything about the server."""
+        unreachable = isinstance(cause, Unreachable)
+        self.reached |= not unreachable
+        evidence = first and not failed_before
+        if first and (evidence or self.window.latency_s):
+            slow = cause.kind is Kind.TIMEOUT
+            self.window.failed(now, flight.sent_at, flight.first_serial, self.in_flight - 1, slow)
+        if evidence:
+            if flight.first_serial > self._failed_serial + 2:
+                self.health.passed()
+            self._failed_serial = max(self._failed_serial, flight.first_serial)
+        if evidence or self.health.down:
+            self._hold(now, cause)
+        return self.health.failed(now, flight.serial, cause, evidence=evidence, certain=unreachable)
+
+    def _hold(self, now: float, cause: Failure) -> None:
+        if cause.retry_after_s:
+            self._held_until = max(self._held_until, now + cause.retry_after_s)
