@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -15,10 +14,11 @@ import uvloop
 
 from rowcall import providers
 from rowcall.cli.closing import report
+from rowcall.cli.detach import detach
 from rowcall.cli.exits import Exit
 from rowcall.cli.progress import Display
 from rowcall.cli.terminal import say
-from rowcall.engine import Change, Run, Summary
+from rowcall.engine import Change, Run, Summary, collect_garbage_rarely
 from rowcall.errors import JobError
 from rowcall.job import JobFile
 
@@ -26,21 +26,19 @@ ASK_PAST_ROWS = 10_000
 _PUBLISH_GRACE_S = 2.0  # after a second signal
 
 
-def attend(run: Run, file: JobFile, *, yes: bool = False) -> NoReturn:
+def attend(run: Run, file: JobFile, *, yes: bool = False, detached: bool = False) -> NoReturn:
+    if detached:
+        detach(run, file.path)
     for model in run.asked.models.values():
         settings = [
             f"{name} {value}" for name, value in providers.effective_settings(model).items()
         ]
         say(", ".join([f"Asking {model.provider}/{model.name}", *settings]))
-    # Collecting less often, and never what the imports made, saves a tenth of the time per row.
-    gc.freeze()
-    gc.set_threshold(20_000)
+    collect_garbage_rarely()
     attendant = _Attendant(run, yes)
     summary = uvloop.run(attendant.watch())
     report(summary, run, file)
-    if summary.outcome == "interrupted":
-        sys.exit(128 + attendant.signal)
-    sys.exit(Exit[summary.outcome.upper()])
+    sys.exit(128 + attendant.signal if attendant.signal else Exit[summary.outcome.upper()])
 
 
 class _Attendant:

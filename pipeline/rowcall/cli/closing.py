@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
 from operator import attrgetter
 
 import click
+from click.core import ParameterSource
 from jinja2 import Undefined
 from rich import box
 from rich.console import Console
@@ -66,12 +68,14 @@ def _preview(run: Run) -> None:
 def _next_step(summary: Summary, run: Run, file: JobFile) -> str | None:
     context = click.get_current_context()
     if summary.outcome in ("paused", "interrupted"):
-        return f"To resume: {shlex.join(['rowcall', *sys.argv[1:]])}"
+        return f"To resume: {_command(*sys.argv[1:])}"
     given = context.params
-    where = [str(file.path), *(["--as", run.name] if run.name else [])]
+    flagged = context.get_parameter_source("broker") is ParameterSource.COMMANDLINE
+    job = [str(file.path), *(["--broker", given["broker"]] if flagged else [])]
+    where = [*job, *(["--as", run.name] if run.name else [])]
     sets = [word for override in given["overrides"] for word in ("--set", override)]
     if given.get("sample"):
-        return f"To run all rows, keeping these answers: {_command('run', str(file.path), *sets)}"
+        return f"To run all rows, keeping these answers: {_command('run', *job, *sets)}"
     if summary.pending:
         return f"To send the pending rows: {_command('run', *where)}"
     kinds = set(summary.failures) - {Kind.INPUT}
@@ -100,4 +104,4 @@ def _moves_answers(job: Job, file: JobFile) -> bool:
 
 
 def _command(*words: str) -> str:
-    return shlex.join(["rowcall", *words])
+    return re.sub(r"(rediss?://)\S*@", r"\1:PASSWORD@", shlex.join(["rowcall", *words]))

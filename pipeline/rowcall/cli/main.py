@@ -6,8 +6,9 @@ import click
 
 from rowcall.cli.exits import Exit
 from rowcall.cli.init import init
-from rowcall.cli.run import retry, run
+from rowcall.cli.run import cancel, retry, run
 from rowcall.cli.terminal import say
+from rowcall.cli.worker import worker, workers
 from rowcall.errors import Paused, RowcallError
 
 
@@ -27,7 +28,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, run, retry],
+    commands=[init, run, retry, cancel, worker, workers],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml",
 )

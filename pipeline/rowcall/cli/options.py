@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 import click
@@ -13,3 +14,9 @@ overrides = click.option(
 variant = click.option(
     "--as", "name", metavar="NAME", help="Use the variant in OUT/NAME/, which shares the ledger."
 )
+_broker = partial(
+    click.option, "--broker", metavar="URL", envvar="ROWCALL_BROKER", show_envvar=True
+)
+broker = _broker(help="Send the work to the workers on this Redis.")
+required_broker = _broker(required=True, help="The cluster's Redis, as redis://HOST:6379/0.")
+detach = click.option("--detach", is_flag=True, help="Go on in the background.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import logging
 import sys
 import time
 from collections import deque
@@ -34,12 +35,16 @@ class Display:
     @asynccontextmanager
     async def showing(self) -> AsyncIterator[None]:
         ticking = asyncio.create_task(self._tick())
+        notices, log = _Notices(self), logging.getLogger("rowcall")
+        log.addHandler(notices)
+        log.setLevel(logging.INFO)
         if self._live:
             self._live.start()
         try:
             yield
         finally:
             ticking.cancel()
+            log.removeHandler(notices)
             if self._live:
                 self._live.stop()
 
@@ -79,6 +84,16 @@ class Display:
         if tally.usage.cost_usd:
             parts.append(dollars(tally.usage.cost_usd))
         return ", ".join(filter(None, [*parts, progress.activity]))
+
+
+class _Notices(logging.Handler):
+    def __init__(self, display: Display) -> None:
+        super().__init__()
+        self._display = display
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with self._display.aside():
+            say(record.getMessage())
 
 
 def dollars(amount: float) -> str:

@@ -1,4 +1,4 @@
-"""`rowcall run` and `rowcall retry`."""
+"""`rowcall run`, `retry` and `cancel`."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from pathlib import Path
 import click
 
 from rowcall.cli import options
+from rowcall.cli.terminal import say
 from rowcall.errors import Kind
 
 
@@ -28,6 +29,8 @@ class _Indices(click.ParamType[list[int]]):
 @options.job_file
 @options.overrides
 @options.variant
+@options.broker
+@options.detach
 @click.option(
     "--sample", type=click.IntRange(1), metavar="N", help="Run N random rows, as `sample`."
 )
@@ -35,19 +38,27 @@ class _Indices(click.ParamType[list[int]]):
     "--yes", is_flag=True, help="Go on even if a changed setting makes many rows due again."
 )
 def run(
-    path: Path, overrides: tuple[str, ...], name: str | None, sample: int | None, yes: bool
+    path: Path,
+    overrides: tuple[str, ...],
+    name: str | None,
+    broker: str | None,
+    detach: bool,
+    sample: int | None,
+    yes: bool,
 ) -> None:
     """Send the rows that have no answer yet.
 
     Rows whose failure was transient are sent again too. Running it again is always safe.
     """
     from rowcall.cli.attend import attend
+    from rowcall.cluster import crew_for
     from rowcall.engine import Run
     from rowcall.job import JobFile
 
     file = JobFile(path)
     with file.locating():
-        attend(Run(file.job(overrides), name=name, sample=sample), file, yes=yes)
+        checked = Run(file.job(overrides), name=name, sample=sample, crew=crew_for(broker))
+        attend(checked, file, yes=yes, detached=detach)
 
 
 @click.command(
@@ -56,6 +67,8 @@ def run(
 @options.job_file
 @options.overrides
 @options.variant
+@options.broker
+@options.detach
 @click.option(
     "--kind",
     "kinds",
@@ -71,6 +84,8 @@ def retry(
     path: Path,
     overrides: tuple[str, ...],
     name: str | None,
+    broker: str | None,
+    detach: bool,
     kinds: tuple[str, ...],
     indices: tuple[list[int], ...],
     where: str | None,
@@ -81,6 +96,7 @@ def retry(
     `run` keeps them.
     """
     from rowcall.cli.attend import attend
+    from rowcall.cluster import crew_for
     from rowcall.engine import Retry, Run
     from rowcall.job import JobFile
 
@@ -88,4 +104,27 @@ def retry(
     chosen = [index for group in indices for index in group]
     with file.locating():
         again = Retry(file.job(overrides), [Kind(kind) for kind in kinds], chosen, where)
-        attend(Run(file.job(), name=name, retry=again), file)
+        attend(
+            Run(file.job(), name=name, retry=again, crew=crew_for(broker)), file, detached=detach
+        )
+
+
+@click.command(epilog="\b\nExample:\n  rowcall cancel job.yaml")
+@options.job_file
+@options.overrides
+@options.broker
+def cancel(path: Path, overrides: tuple[str, ...], broker: str | None) -> None:
+    """Stop the job's run, wherever it is, as Ctrl-C would.
+
+    Requests in flight are kept, and `rowcall run` resumes it.
+    """
+    import asyncio
+
+    from rowcall import engine
+    from rowcall.cluster import crew_for
+    from rowcall.job import JobFile
+    from rowcall.storage import Ledger, Location
+
+    ledger = Ledger(Location(JobFile(path).job(overrides).output))
+    running = asyncio.run(engine.cancel(ledger, crew_for(broker)))
+    say("Cancelled. `rowcall run` resumes the job." if running else "The job is not running.")

@@ -15,7 +15,9 @@ from rowcall.storage import FileJournal, Ledger
 
 
 class Crew(Protocol):
-    tally: Tally
+    @property
+    def tally(self) -> Tally:
+        """The work done so far."""
 
     @property
     def activity(self) -> str:

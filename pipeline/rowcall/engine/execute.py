@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import time
 from collections.abc import AsyncIterable, Iterable
 from contextlib import suppress
@@ -16,6 +17,12 @@ from rowcall.flow import Channel, Stopped, Ticket
 from rowcall.job import Job
 from rowcall.providers import Reply, Request, Usage
 from rowcall.storage import Journal, Record, Status
+
+
+def collect_garbage_rarely() -> None:
+    """For a process that is all rowcall's. Rows make few cycles, and imports need no scanning."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 class Executor:
@@ -54,15 +61,19 @@ class Executor:
         self, batches: AsyncIterable[Iterable[Row]], journal: Journal, tally: Tally
     ) -> None:
         """Return once each row is final, or the executor has stopped and nothing is in flight."""
-        admit, opening = self.channels[0].admit, self.brief.opening
         async with asyncio.TaskGroup() as group:
             with suppress(Stopped):
                 async for rows in batches:
                     for row in rows:
-                        # A row gets a task only once it may be sent, so waiting rows cost little.
-                        request = opening(row.prompt)
-                        ticket = await admit(request, failed_before=row.failed_before)
-                        group.create_task(_Passage(self, row, ticket, journal, tally).run(request))
+                        await self.launch(row, journal, tally, group)
+
+    async def launch(
+        self, row: Row, journal: Journal, tally: Tally, group: asyncio.TaskGroup
+    ) -> None:
+        """Wait until the row may be sent, and only then give it a task. Raises Stopped."""
+        request = self.brief.opening(row.prompt)
+        ticket = await self.channels[0].admit(request, failed_before=row.failed_before)
+        group.create_task(_Passage(self, row, ticket, journal, tally).run(request))
 
 
 class _Passage:

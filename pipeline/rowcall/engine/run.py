@@ -13,6 +13,7 @@ from rowcall.engine.changes import Change, LastRun
 from rowcall.engine.columns import Columns
 from rowcall.engine.crew import Crew, LocalCrew, unwritable
 from rowcall.engine.plan import Plan, Row, Selector, unanswered
+from rowcall.engine.presence import present
 from rowcall.engine.progress import Progress
 from rowcall.engine.publish import ERRORS, RESULTS, SUMMARY, InputChanged, publish
 from rowcall.engine.retry import Retry
@@ -40,7 +41,7 @@ class Run:
         self._retry, self._crew = retry, crew or LocalCrew()
         output = Location(job.output)
         self.folder = output / _checked_name(self.name) if self.name else output
-        self._ledger = Ledger(output)
+        self.ledger = Ledger(output)
         self._source = Source(Location(job.input), output, sample)
         for file in (self.folder / RESULTS, self.folder / ERRORS):
             if self._source.reads(file):
@@ -78,33 +79,36 @@ class Run:
         Raises Paused only if the output could not be written.
         """
         try:
-            async with hold(self._ledger, self._pause):
+            async with (
+                hold(self.ledger, self._pause),
+                present(self.ledger, self.progress, self.interrupt),
+            ):
                 await asyncio.to_thread(self._open)
-                await self._crew.recover(self._ledger)
+                await self._crew.recover(self.ledger)
                 self._plan = plan = await asyncio.to_thread(self._make_plan, approve)
                 await self._work(plan)
                 self._activity = "writing the results"
                 return await asyncio.to_thread(self._conclude, plan)
         except OSError as error:
-            raise unwritable(self._ledger, error) from error
+            raise unwritable(self.ledger, error) from error
 
     def _check_columns(self) -> None:
         self.asked.template.columns(self._source.schema.names)
         self.columns = Columns(self.job, self._source.schema)
 
     def _open(self) -> None:
-        self._ledger.open()
-        seal_leftovers(self._ledger)
-        self._last = LastRun(self._ledger, self.name)
+        self.ledger.open()
+        seal_leftovers(self.ledger)
+        self._last = LastRun(self.ledger, self.name)
 
     def _make_plan(self, approve: Callable[[Change], None]) -> Plan:
-        index = Index(self._ledger)
+        index = Index(self.ledger)
         select: Selector = unanswered
         if self._retry:
             self._last.require_same(self.job)
             if self._retry.where:
                 self._publish(Plan(self._source, self.job, index, select, self.job))
-            select = self._retry.selector(self._ledger, self.folder / RESULTS)
+            select = self._retry.selector(self.ledger, self.folder / RESULTS)
         elif change := self._last.change(self.job, self._source, index):
             approve(change)
         self._last.remember(self.job)
@@ -115,9 +119,9 @@ class Run:
             return
         asking = self.asked.asking()
         settings = digest(asking).hex()[:8]
-        await asyncio.to_thread(self._ledger.set_note, "settings", settings, asking)
+        await asyncio.to_thread(self.ledger.set_note, "settings", settings, asking)
         self._activity = ""
-        work = self._crew.work(self.asked, settings, self._ledger, self._due(plan))
+        work = self._crew.work(self.asked, settings, self.ledger, self._due(plan))
         self._working = asyncio.create_task(work)
         try:
             await self._working
@@ -162,8 +166,8 @@ class Run:
         else:
             summary.outcome = "finished" if summary.within(self.asked.tolerate) else "failed"
             if self._retry:
-                self._retry.finished(self._ledger)
-        summary.settings = {name: self._ledger.note("settings", name) for name in summary.settings}
+                self._retry.finished(self.ledger)
+        summary.settings = {name: self.ledger.note("settings", name) for name in summary.settings}
         summary.job = self.job.public()
         summary.seconds = round(time.monotonic() - self._began, 3)
         summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
@@ -176,8 +180,8 @@ class Run:
             self._paused = self._paused or InputChanged()
             self._source = self._source.reopened()
             self._check_columns()
-            plan = Plan(self._source, self.job, Index(self._ledger, ()), unanswered, self.job)
-        summary = publish(plan, self.columns, self._ledger, self.folder)
+            plan = Plan(self._source, self.job, Index(self.ledger, ()), unanswered, self.job)
+        summary = publish(plan, self.columns, self.ledger, self.folder)
         summary.run.dropped = self._last.dropped(self.job, plan.ids)
         return summary
 

@@ -1,5 +1,6 @@
 """Models behind one interface: describe one with `Model`, `connect`, then `send` requests."""
 
+from rowcall.providers.addresses import is_loopback, public_address
 from rowcall.providers.endpoints import check, check_key, connect
 from rowcall.providers.exchange import (
     Accounting,
@@ -13,10 +14,13 @@ from rowcall.providers.exchange import (
     Unreachable,
     Usage,
 )
+from rowcall.providers.keys import key_variable, read_key
 from rowcall.providers.model import Model, Price
 from rowcall.providers.settings import effective_settings
+from rowcall.providers.vendors import VENDORS
 
 __all__ = [
+    "VENDORS",
     "Accounting",
     "Allowance",
     "Endpoint",
@@ -33,4 +37,8 @@ __all__ = [
     "check_key",
     "connect",
     "effective_settings",
+    "is_loopback",
+    "key_variable",
+    "public_address",
+    "read_key",
 ]

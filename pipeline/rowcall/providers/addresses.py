@@ -47,7 +47,7 @@ def join(base_url: str, route: str) -> str:
     return parts._replace(path=parts.path + route).geturl()
 
 
-def public(url: str) -> str:
+def public_address(url: str) -> str:
     """The address without its user, password and query."""
     parts = urlsplit(url)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

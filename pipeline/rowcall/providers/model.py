@@ -117,7 +117,7 @@ class Model(BaseModel):
         """The user's own values, safe to store and to show."""
         values = self.model_dump(exclude_none=True)
         if self.base_url:
-            shown = [addresses.public(url) for url in self.urls]
+            shown = [addresses.public_address(url) for url in self.urls]
             values["base_url"] = shown[0] if isinstance(self.base_url, str) else shown
         if self.extra_headers:
             values["extra_headers"] = dict.fromkeys(self.extra_headers, secrets.HIDDEN)

@@ -46,7 +46,7 @@ class Transport:
         scrub: Callable[[str], str],
         remedy: str,
     ) -> None:
-        self._address = addresses.public(url)
+        self._address = addresses.public_address(url)
         self._timeout_s = timeout_s
         self._scrub = scrub
         self._remedy = remedy

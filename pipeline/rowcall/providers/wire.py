@@ -63,7 +63,7 @@ class Wire(ABC):
         self.family = family_of(model.name)
         self.settings = resolve(model)
         self.url = addresses.join(base_url, self.route)
-        self.address = addresses.public(base_url)
+        self.address = addresses.public_address(base_url)
         self._key = key
         self._key_variable = key_variable(model, base_url)
         self._template = lru_cache(maxsize=64)(self._build_template)

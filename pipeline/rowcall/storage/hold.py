@@ -7,7 +7,6 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 
 from filelock import FileLock, Timeout
 
@@ -36,7 +35,7 @@ async def hold(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIterat
             yield
         return
     # The system frees this lock when its process dies.
-    lock = FileLock(Path(ledger.root.path) / "lock", timeout=0)
+    lock = FileLock(ledger.local / "lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:

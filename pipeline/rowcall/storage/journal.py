@@ -31,7 +31,7 @@ def segment_name() -> str:
 
 def seal_leftovers(ledger: Ledger) -> None:
     """Seal the journals of runs that died. Call it only while holding the output folder."""
-    for path in _folder(ledger).glob("*.jsonl"):
+    for path in (ledger.local / "journal").glob("*.jsonl"):
         _seal(ledger, path)
 
 
@@ -40,7 +40,7 @@ class FileJournal:
 
     def __init__(self, ledger: Ledger, on_error: Callable[[OSError], None]) -> None:
         self._ledger, self._on_error = ledger, on_error
-        self._page = _Page(_folder(ledger))
+        self._page = _Page(ledger.local / "journal")
         self._closing = asyncio.Event()
 
     async def append(self, record: Record) -> None:
@@ -66,7 +66,7 @@ class FileJournal:
             stale = self._ledger.root.remote and page.age_s > _REMOTE_SEAL_EVERY_S
             try:
                 if page.size > _SEGMENT_BYTES or (stale and page.size):
-                    self._page = _Page(_folder(self._ledger))
+                    self._page = _Page(self._ledger.local / "journal")
                     await asyncio.to_thread(page.seal, self._ledger)
                 else:
                     await asyncio.to_thread(page.sync)
@@ -119,11 +119,3 @@ def _seal(ledger: Ledger, path: Path, unwritten: Sequence[bytes] = ()) -> None:
     # A crash between the two steps leaves both files, and the next run seals the same records.
     ledger.seal(path.stem, [*path.read_bytes().splitlines(), *unwritten])
     path.unlink()
-
-
-def _folder(ledger: Ledger) -> Path:
-    if not ledger.root.remote:
-        return Path(ledger.root.path) / "journal"
-    # An object store cannot append.
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-    return Path(state) / "rowcall" / uuid.uuid5(uuid.NAMESPACE_URL, ledger.root.url).hex

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +24,14 @@ class Ledger:
         self.output = output
         self.root = output / ".rowcall"
         self._segments = self.root / "ledger"
+
+    @property
+    def local(self) -> Path:
+        """A folder on this machine for what is appended to, which an object store cannot do."""
+        if not self.root.remote:
+            return Path(self.root.path)
+        state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
+        return Path(state) / "rowcall" / uuid.uuid5(uuid.NAMESPACE_URL, self.root.url).hex
 
     def open(self) -> None:
         """Start a ledger, or check that this release can read the one that is there."""

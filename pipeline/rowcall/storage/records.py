@@ -22,14 +22,14 @@ class Record(NamedTuple):
     id: str  # in hex
     status: Status
     at: int  # microseconds since 1970
-    elapsed: float
-    attempts: int
-    input_tokens: int
-    output_tokens: int
-    cached_tokens: int
-    reasoning_tokens: int
-    cost: float | None
-    settings: str
+    elapsed: float = 0.0
+    attempts: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    cost: float | None = None
+    settings: str | None = None
     model: str | None = None
     response: str | None = None
     answer: str | None = None  # the accepted value, as JSON

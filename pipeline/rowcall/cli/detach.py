@@ -1,0 +1,43 @@
+"""Go on with the current command in a process of its own."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from rowcall.cli.terminal import say
+from rowcall.engine import Run, posted_progress
+
+_WATCH_S = 15  # long enough to see a run refused, or find no worker
+
+
+def detach(run: Run, path: Path) -> NoReturn:
+    """Stay until the run has its first answer, so that a mistake is still seen here."""
+    run.ledger.local.mkdir(parents=True, exist_ok=True)
+    log = run.ledger.local / f"run-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}.log"
+    arguments = [word for word in sys.argv[1:] if word != "--detach"]
+    with log.open("wb") as output:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "rowcall", *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    deadline = time.monotonic() + _WATCH_S
+    while child.poll() is None and time.monotonic() < deadline:
+        pid, progress = posted_progress(run.ledger) or (None, None)
+        if pid == child.pid and progress and progress.tally.ok:
+            break
+        time.sleep(0.1)
+    if child.returncode is not None:
+        say(log.read_text().rstrip())
+        sys.exit(child.returncode)
+    say(f"Running as process {child.pid}. Log: {log}")
+    say(f"To stop it: {shlex.join(['rowcall', 'cancel', str(path)])}")
+    sys.exit(0)

@@ -1,0 +1,111 @@
+"""`rowcall worker` and `rowcall workers`."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+from typing import TYPE_CHECKING
+
+import click
+
+from rowcall.cli import options
+from rowcall.cli.terminal import one_line, say
+from rowcall.errors import JobError
+
+if TYPE_CHECKING:
+    from rowcall.cluster.board import Report
+    from rowcall.cluster.broker import Broker
+
+
+@click.command(
+    epilog="\b\nExample:\n  rowcall worker --broker redis://localhost:6379/0 --processes 0"
+)
+@options.required_broker
+@click.option(
+    "--processes",
+    type=click.IntRange(0),
+    default=1,
+    metavar="N",
+    help="How many to run; 0 for one a core. The default, 1, sends thousands of rows a second.",
+)
+@click.option(
+    "--allow-key",
+    "allowed",
+    multiple=True,
+    envvar="ROWCALL_ALLOW_KEY",
+    metavar="NAME=HOST",
+    help="Let jobs send this environment variable to this host. Repeatable.",
+)
+@click.option(
+    "--metrics",
+    envvar="ROWCALL_METRICS",
+    metavar="[HOST:]PORT",
+    help="Serve Prometheus metrics, by default on loopback. Further processes take the next ports.",
+)
+def worker(broker: str, processes: int, allowed: tuple[str, ...], metrics: str | None) -> None:
+    """Work on the jobs that are run with this broker.
+
+    SIGTERM or Ctrl-C drains the worker: it keeps the requests in flight, and then exits.
+    """
+    import asyncio
+
+    from rowcall.cluster.broker import Broker
+    from rowcall.cluster.logs import log_as_json
+    from rowcall.cluster.supervisor import METRICS_VARIABLE, Supervisor
+    from rowcall.cluster.trust import ALLOW_VARIABLE, KeyPolicy
+
+    KeyPolicy(allowed)
+    environments = [
+        {ALLOW_VARIABLE: " ".join(allowed), METRICS_VARIABLE: _free_address(metrics, number)}
+        for number in range(processes or os.cpu_count() or 1)
+    ]
+    supervisor = Supervisor(Broker(broker), environments)
+    log_as_json()
+    asyncio.run(supervisor.run())
+
+
+def _free_address(first: str | None, offset: int) -> str:
+    if not first:
+        return ""
+    if not (found := re.fullmatch(r"(?:(.+):)?(\d{1,5})", first)):
+        raise JobError(f"--metrics {first}: Write it as 9100, or as 0.0.0.0:9100.")
+    host, port = found[1] or "127.0.0.1", int(found[2]) + offset
+    try:
+        socket.create_server((host, port)).close()
+    except (OSError, OverflowError) as error:
+        raise JobError(
+            f"Cannot serve metrics on {host}:{port} ({error}). Choose another."
+        ) from error
+    return f"{host}:{port}"
+
+
+@click.command(epilog="\b\nExample:\n  rowcall workers --broker redis://localhost:6379/0")
+@options.required_broker
+@click.option("--here", is_flag=True, help="Only this machine's, and exit 1 if none is ready.")
+def workers(broker: str, here: bool) -> None:
+    """List the workers that are alive."""
+    import asyncio
+
+    from rowcall.cluster.broker import Broker
+
+    reports = asyncio.run(_reports(Broker(broker)))
+    alive = {
+        name: report
+        for name, report in sorted(reports.items())
+        if report.state != "gone" and (not here or name.rpartition("-")[0] == socket.gethostname())
+    }
+    for name, report in alive.items():
+        facts = f"{len(report.shards)} shards, {report.in_flight} requests in flight"
+        click.echo(one_line(f"{name}: {report.state}, rowcall {report.version}, {facts}", 200))
+    if not alive:
+        say(f"No worker is alive. Start one: rowcall worker --broker {Broker(broker)}")
+    if here and not any(report.state == "ready" for report in alive.values()):
+        raise SystemExit(1)
+
+
+async def _reports(broker: Broker) -> dict[str, Report]:
+    from rowcall.cluster.board import Board
+
+    async with broker.session() as redis:
+        return await Board(redis).reports()

@@ -1,0 +1,62 @@
+"""The two crews that a run can have. Either takes over from a cluster run that died."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterable
+from typing import TYPE_CHECKING
+
+from rowcall.cluster.broker import Broker
+from rowcall.cluster.recovery import note_broker, recover
+from rowcall.engine import Crew, LocalCrew, Row, Tally
+from rowcall.errors import Paused
+from rowcall.job import Job
+from rowcall.storage import Ledger
+
+if TYPE_CHECKING:
+    from rowcall.cluster.coordinator import Coordinator
+
+
+def crew_for(broker: str | None) -> Crew:
+    return _ClusterCrew(Broker(broker)) if broker else _HomeCrew()
+
+
+class _HomeCrew(LocalCrew):
+    async def recover(self, ledger: Ledger) -> None:
+        await recover(ledger, None)
+
+
+class _ClusterCrew:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._coordinator: Coordinator | None = None
+
+    @property
+    def tally(self) -> Tally:
+        return self._coordinator.tally if self._coordinator else Tally()
+
+    @property
+    def activity(self) -> str:
+        return self._coordinator.activity if self._coordinator else ""
+
+    def check(self, job: Job) -> None:
+        """Only workers need the key, and each says so if it lacks it."""
+
+    async def recover(self, ledger: Ledger) -> None:
+        await recover(ledger, self._broker)
+
+    async def work(
+        self, job: Job, settings: str, ledger: Ledger, batches: AsyncIterable[list[Row]]
+    ) -> None:
+        from rowcall.cluster.coordinator import Coordinator
+
+        async with self._broker.session() as redis:
+            self._coordinator = Coordinator(self._broker, redis, job, settings, ledger)
+            await redis.ping()
+            await asyncio.to_thread(note_broker, ledger, self._broker)
+            if paused := await self._coordinator.work(batches):
+                raise paused
+
+    def stop(self, cause: Paused | None = None) -> None:
+        if self._coordinator:
+            self._coordinator.stop(cause)

@@ -1,0 +1,34 @@
+"""A job's header values and URL passwords travel sealed, for one worker process alone to open.
+
+API keys do not travel at all: each worker reads its own.
+"""
+
+from __future__ import annotations
+
+from base64 import b64decode, b64encode
+from typing import Any
+
+import orjson
+from nacl.public import PrivateKey, PublicKey, SealedBox
+
+from rowcall.job import Job
+
+
+def seal_models(job: Job, public_key: str) -> str:
+    """The job's models in full, which `Job.public` leaves incomplete."""
+    models = {name: model.model_dump(exclude_none=True) for name, model in job.models.items()}
+    box = SealedBox(PublicKey(b64decode(public_key)))
+    return b64encode(box.encrypt(orjson.dumps(models))).decode()
+
+
+class Opener:
+    """A key pair that lasts as long as its process."""
+
+    def __init__(self) -> None:
+        key = PrivateKey.generate()
+        self._box = SealedBox(key)
+        self.public_key = b64encode(bytes(key.public_key)).decode()
+
+    def open_models(self, sealed: str) -> dict[str, Any]:
+        models: dict[str, Any] = orjson.loads(self._box.decrypt(b64decode(sealed)))
+        return models

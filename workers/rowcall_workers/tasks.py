@@ -1,0 +1,63 @@
+"""The Celery app and its one task. All settings come from the environment."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from celery import signals
+from kombu import Queue
+
+from rowcall.cluster.broker import BROKER_VARIABLE, SHARD_TASK, Broker, queue_of
+from rowcall.cluster.logs import log_as_json
+from rowcall.cluster.station import Station
+from rowcall.cluster.supervisor import METRICS_VARIABLE, NAME_VARIABLE, PARENT_VARIABLE, worker_name
+from rowcall.cluster.trust import ALLOW_VARIABLE, KeyPolicy
+from rowcall_workers.metrics import serve_metrics
+from rowcall_workers.runtime import Runtime
+
+# `celery -b URL` sets the first of these.
+_URL = os.environ.get("CELERY_BROKER_URL") or os.environ.get(BROKER_VARIABLE)
+_NAME = os.environ.get(NAME_VARIABLE) or worker_name()
+_PARENT = os.environ.get(PARENT_VARIABLE)
+
+_broker = Broker(_URL or "redis://127.0.0.1:6379/0")
+_station = Station(_NAME, _broker, KeyPolicy(os.environ.get(ALLOW_VARIABLE, "").split()))
+_runtime = Runtime(_station, int(_PARENT) if _PARENT else None)
+
+app = _broker.celery()
+app.conf.update(
+    task_queues=[Queue(queue_of(_NAME), routing_key=queue_of(_NAME))],
+    task_default_queue=queue_of(_NAME),
+    # A thread only waits while its shard is being sent, so this bounds the jobs served at once.
+    worker_pool="threads",
+    worker_concurrency=128,
+    worker_enable_remote_control=False,
+)
+
+
+@app.task(name=SHARD_TASK)
+def shard(output: str, name: str, models: str) -> None:
+    _runtime.take(output, name, models)
+
+
+@signals.setup_logging.connect
+def _log(**_: Any) -> None:
+    log_as_json(worker=_NAME)
+
+
+@signals.worker_ready.connect
+def _start(**_: Any) -> None:
+    _runtime.start()
+    if address := os.environ.get(METRICS_VARIABLE):
+        serve_metrics(_station, address)
+
+
+@signals.worker_shutting_down.connect
+def _drain(**_: Any) -> None:
+    _runtime.drain()
+
+
+@signals.worker_shutdown.connect
+def _finish(**_: Any) -> None:
+    _runtime.finish()
