@@ -52,8 +52,15 @@ class Process:
     def measure_memory(self):
         with suppress(psutil.Error):
             root = psutil.Process(self._child.pid)
-            resident = sum(each.memory_info().rss for each in [root, *root.children(True)])
+            family = [root, *root.children(recursive=True)]
+            # `uv run` stays as the parent of what it starts, and is no part of it.
+            resident = sum(each.memory_info().rss for each in family if each.name() != "uv")
             self.peak_mb = max(self.peak_mb, resident / 2**20)
+
+    def is_idle(self):
+        """Whether, for a moment, it neither works nor waits for a core."""
+        process = psutil.Process(self._child.pid)
+        return process.cpu_percent(0.3) < 10 and process.status() == psutil.STATUS_SLEEPING
 
     def until(self, holds, what):
         """Wait for a condition that this process has to bring about."""

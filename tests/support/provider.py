@@ -31,6 +31,26 @@ class Provider:
         """Give rows an act each, or a list of acts by try. Other rows get `everyone`."""
         self.set(scripts={row: [s] if isinstance(s, Act) else s for row, s in scripts.items()})
 
+    def stall(self, job, *flags, after, waiting=1):
+        """Start the job, and return it once it has had `after` replies and waits for more.
+
+        This stops a run at a known point however slow the machine is. `release` lets it go on.
+        """
+        replies = self.stats.billed + after
+        self.set(stall_after=replies)
+        run = job.start(*flags)
+        run.until(
+            lambda: (now := self.stats).billed >= replies and now.in_flight >= waiting,
+            f"{after} replies",
+        )
+        return run
+
+    def release(self):
+        """Answer the stalled requests, and return once they are billed."""
+        due = self.stats
+        self.set(stall_after=None)
+        self.process.until(lambda: self.stats.billed >= due.billed + due.in_flight, "its replies")
+
     def clear(self):
         """Forget what was asked and billed, so that the next command is counted alone."""
         self._ask("clear")

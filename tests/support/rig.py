@@ -1,10 +1,16 @@
 """Owns a test's folder and every process that it starts."""
 
 import os
+import socket
 
 from tests.support.job import KEY, KEY_VARIABLE, Job
 from tests.support.process import Process
 from tests.support.provider import Provider
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 class Rig:

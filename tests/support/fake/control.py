@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import orjson
 
-from tests.support.fake.model import Books
+from tests.support.fake.model import NO_ROW, Books
 from tests.support.fake.settings import Act
 
 
@@ -34,14 +34,14 @@ def clear(model):
 
 def stats(model):
     books = model.books
-    billed = books.billed.total()
     return {
         "requests": books.tries.total(),
-        "billed": billed,
-        "billed_twice": billed - len(books.billed),
+        "billed": books.billed.total(),
+        "billed_twice": sum(count - 1 for row, count in books.billed.items() if row != NO_ROW),
         "tokens": books.tokens,
         "throttled": books.statuses[429],
         "overloaded": books.statuses[503],
+        "connections": len(books.connections),
         "in_flight": model.in_flight,
         "peak_in_flight": books.peak_in_flight,
         "first_request_at": books.first_request_at,

@@ -13,6 +13,7 @@ from tests.support.fake.quota import Quota, openai_style
 from tests.support.fake.settings import REPLY_TOKENS, Act, Settings
 
 ROW = re.compile(rb"#(\d+)#")
+NO_ROW = -1  # a request that names none, such as a client's probe
 FAULTS = (Act(status=500), Act(status=503), Act(line="resets"))
 
 
@@ -26,7 +27,7 @@ class Call:
         self.request = request
         self.body = orjson.loads(request.body)
         found = ROW.search(request.body)
-        self.row = int(found[1]) if found else -1
+        self.row = int(found[1]) if found else NO_ROW
         self.input_tokens = len(orjson.dumps(self.body[self.prompt_key])) // 4
 
     def reply(self, act):
@@ -45,6 +46,7 @@ class Books:
     billed: Counter = field(default_factory=Counter)
     statuses: Counter = field(default_factory=Counter)
     requests: list = field(default_factory=list)
+    connections: set = field(default_factory=set)
     replies: int = 0  # started, and so certain to be billed
     tokens: int = 0
     peak_in_flight: int = 0
@@ -73,8 +75,10 @@ class Model:
 
     def take(self, call):
         books = self.books
-        books.first_request_at = books.first_request_at or time.time()
+        if call.row != NO_ROW:
+            books.first_request_at = books.first_request_at or time.time()
         books.tries[call.row] += 1
+        books.connections.add(call.request.connection)
         if self.settings.record:
             books.requests.append(call)
         if not self._admit(call):

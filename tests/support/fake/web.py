@@ -45,6 +45,7 @@ class Request:
     def __init__(self, connection):
         self.path = connection.url.partition(b"?")[0].decode()
         self.body = b"".join(connection.chunks)
+        self.connection = connection
         self._headers = connection.headers
         self._transport = connection.transport
         self._keep_alive = connection.parser.should_keep_alive()

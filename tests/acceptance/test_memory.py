@@ -1,0 +1,29 @@
+"""Memory follows the work in flight, not the size of the job."""
+
+
+def test_a_million_waiting_rows_hold_no_task_or_object_each(job, provider):
+    peaks_mb = []
+    for rows in (50_000, 1_000_000):
+        job.load(rows)
+        run = provider.stall(job, after=0)
+        run.until(run.is_idle, "it to have read as far ahead as it will")
+        run.measure_memory()
+        run.kill()
+        provider.release()
+        peaks_mb.append(run.peak_mb)
+    assert peaks_mb[1] - peaks_mb[0] < 100  # the prompts alone come to 250 MB
+
+
+def test_twenty_thousand_rows_share_their_connections_and_leave_little_behind(job, provider):
+    provider.set(record=False)
+    job.load(20_001)
+    job.edit(limits={"concurrency": 64})
+    run = provider.stall(job, after=8000)
+    early_mb = run.peak_mb
+    provider.set(stall_after=20_000)
+    run.until(lambda: provider.stats.billed == 20_000, "all replies but the last")
+    assert run.peak_mb - early_mb < 48  # 4 kB a row
+    provider.release()
+    run.exits(0)
+    job.verify()
+    assert provider.stats.connections <= 2 * 64
