@@ -20,6 +20,7 @@ from rowcall.providers.local.encoder import Encoder, Vector, unit
 from rowcall.schema import Shape
 
 MAX_CHARS = 200_000  # a few seconds of work, and far more text than one vector can stand for
+_MEANING_WEIGHT = 3  # in examples: one example is a poor picture of a whole label
 
 
 class _Field(NamedTuple):
@@ -53,7 +54,7 @@ class Picker:
             )
         try:
             vector, tokens = self._encoder.embed(text)
-        except UnicodeEncodeError:
+        except TypeError:  # the tokenizer's word for a lone surrogate
             return Failure(Kind.INPUT, "The prompt is not valid Unicode.")
         with self._fields_lock:
             fields = self._fields(request.shape, tuple(examples))
@@ -67,14 +68,17 @@ class Picker:
         return Reply(answer, "", Usage(input_tokens=tokens))
 
     def _embed_fields(self, shape: Shape, examples: Sequence[Message]) -> list[_Field]:
-        """Each label's vector is the mean of its meaning's and those of its worked examples."""
+        """Each label's vector is a weighted mean of its meaning's and its worked examples'."""
         worked = [
             (self._encoder.embed(asked.text)[0], orjson.loads(answered.text))
             for asked, answered in zip(examples[::2], examples[1::2], strict=True)
         ]
         fields = []
         for name, meanings in shape.choices.items():
-            sums = {label: self._embed_label(label, meanings[label]) for label in meanings}
+            sums = {
+                label: _MEANING_WEIGHT * self._embed_label(label, meaning)
+                for label, meaning in meanings.items()
+            }
             for vector, answer in worked:
                 label = answer.get(name) if isinstance(answer, Mapping) else answer
                 if label in sums:  # an optional field may have been left out
