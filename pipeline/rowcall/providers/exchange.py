@@ -2,16 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
-from rowcall.errors import Failure, Kind
+from rowcall.errors import Failure
 from rowcall.schema import Shape
 
 
+class Attachment(NamedTuple):
+    """An image or a document: its bytes, or the id of a file that the provider already holds."""
+
+    media_type: str
+    data: bytes = b""
+    name: str = ""
+    file_id: str | None = None
+    pixels: int = 0  # of an image, for estimating its tokens
+    pages: int = 0  # of a PDF, likewise
+
+
+class ToolSpec(NamedTuple):
+    name: str
+    description: str
+    parameters: Mapping[str, Any]  # a JSON Schema of an object
+
+
+class ToolCall(NamedTuple):
+    id: str
+    name: str
+    arguments: str  # JSON, as the model wrote it
+
+
 class Message(NamedTuple):
-    role: Literal["user", "assistant"]
+    role: Literal["user", "assistant", "tool"]
+    text: str
+    attachments: Sequence[Attachment] = ()
+    calls: Sequence[ToolCall] = ()  # those that an assistant makes, or the one that a tool answers
+    is_error: bool = False  # of a tool's result
+    native: Any = None  # an assistant's turn in its wire's own form, which must go back untouched
+
+
+class Question(NamedTuple):
+    """What a decision model is asked. A noul's options are "true" and "false"."""
+
+    kind: Literal["choice", "noul", "score"]
+    instructions: str
+    options: Mapping[str, str | None]  # each with its meaning; a score's levels, lowest first
+
+
+class Chunk(NamedTuple):
+    """A piece of a reply that is still arriving."""
+
+    kind: Literal["text", "reasoning"]
     text: str
 
 
@@ -20,6 +62,16 @@ class Request:
     messages: Sequence[Message]
     system: str | None = None
     shape: Shape | None = None  # None asks for free text
+    tools: Sequence[ToolSpec] = ()
+    may_call: bool = True  # False keeps the tools declared, as earlier turns need, but unusable
+    questions: Mapping[str, Question] | None = None  # for a decision model, in place of a shape
+    on_chunk: Callable[[Chunk], None] | None = None  # if given, the reply is streamed to it
+
+
+class Token(NamedTuple):
+    text: str
+    logprob: float
+    top: Sequence[tuple[str, float]]  # the likeliest tokens at its position, with their logprobs
 
 
 @dataclass(slots=True)
@@ -48,13 +100,14 @@ class Reply:
     usage: Usage
     stop: Literal["done", "truncated", "refusal"] = "done"
     reason: str = ""  # the provider's own words for a stop other than "done"
-
-
-class Unreachable(Failure):
-    """No connection was made: it was refused, the host is unknown, or TLS failed."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(Kind.TRANSPORT, message)
+    category: str | None = None  # of a refusal
+    calls: Sequence[ToolCall] = ()
+    native: Any = None  # for Message.native
+    reasoning: str = ""
+    citations: Sequence[Mapping[str, Any]] = ()
+    tokens: Sequence[Token] | None = None  # if log probabilities were asked for and given
+    # From a decision model: for each question, each option's probability. None where it refused.
+    decisions: Mapping[str, Mapping[str, float] | None] | None = None
 
 
 # What a provider counts against its limits.
