@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
-from rowcall.errors import Failure
+from rowcall.errors import Failure, Kind
 from rowcall.schema import Shape
 
 
@@ -108,6 +108,13 @@ class Reply:
     tokens: Sequence[Token] | None = None  # if log probabilities were asked for and given
     # From a decision model: for each question, each option's probability. None where it refused.
     decisions: Mapping[str, Mapping[str, float] | None] | None = None
+
+
+class Unreachable(Failure):
+    """No connection was made: it was refused, the host is unknown, or TLS failed."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Kind.TRANSPORT, message)
 
 
 # What a provider counts against its limits.

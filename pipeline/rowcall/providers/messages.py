@@ -64,7 +64,7 @@ class MessagesWire(Wire):
         # Blank turns are rejected, and a blank answer is sent back when it is asked again.
         messages = [
             {"role": role, "content": text if role == "user" or text.strip() else "(no answer)"}
-            for role, text in request.messages
+            for role, text, *_ in request.messages
         ]
         return {"system": system, "messages": messages} if system else {"messages": messages}
 

@@ -86,7 +86,7 @@ class Wire(ABC):
 
     def conversation(self, system: str | None, request: Request) -> Json:
         messages = [{"role": "system", "content": system}] if system else []
-        for role, text in request.messages:
+        for role, text, *_ in request.messages:
             messages.append({"role": role, "content": text})
         return {"messages": messages}
 
