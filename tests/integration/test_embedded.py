@@ -12,6 +12,7 @@ import pytest
 
 from rowcall.errors import JobError, Kind, Paused
 from rowcall.providers import Message, Model, Request, local
+from rowcall.providers.exchange import Attachment
 from rowcall.providers.local.picker import MAX_CHARS
 from rowcall.providers.local.source import source_of
 from rowcall.schema import Shape, schema_from_fields
@@ -113,6 +114,17 @@ def test_text_past_the_limit_is_rejected_and_odd_text_harms_no_other_row():
     assert (too_long.kind, broken.kind) == (Kind.REJECTED, Kind.INPUT)
     assert "200,000" in str(too_long)
     assert all(json.loads(reply.text)["topic"] in TOPICS for reply in others)
+
+
+def test_a_row_with_an_attachment_is_rejected_rather_than_labelled_by_its_text_alone():
+    async def run():
+        endpoint = local.connect(model(), timeout_s=60)
+        row = Message("user", RAIN, [Attachment("image/png", b"picture")])
+        exchange = await endpoint.send(Request([row], None, TOPIC))
+        await endpoint.close()
+        return exchange.outcome
+
+    assert asyncio.run(run()).kind is Kind.REJECTED
 
 
 def test_a_pick_that_breaks_another_rule_fails_rather_than_being_asked_again():

@@ -66,7 +66,7 @@ class _Embedded:
         self._loading: asyncio.Task[_Loaded | Paused] | None = None
 
     def estimate(self, request: Request) -> int:
-        chars = len(request.system or "") + sum(len(text) for _, text, *_ in request.messages)
+        chars = len(request.system or "") + sum(len(turn.text) for turn in request.messages)
         return chars // _CHARS_PER_TOKEN
 
     async def send(self, request: Request) -> Exchange:

@@ -45,7 +45,10 @@ class Picker:
 
     def _answer(self, request: Request) -> Reply | Failure:
         assert request.shape is not None, "`check` refuses a job without labels"
-        *examples, (_, text) = request.messages
+        *examples, row = request.messages
+        text = row.text
+        if row.attachments:
+            return Failure(Kind.REJECTED, "The label picker reads only text. Use a chat model.")
         if len(text) > MAX_CHARS:
             return Failure(
                 Kind.REJECTED,
