@@ -27,11 +27,10 @@ class Found(NamedTuple):
 class Dispatcher:
     def __init__(self, endpoints: Sequence[Endpoint], limits: Limits, most_slots: int) -> None:
         self._most = self._slots = min(limits.concurrency or most_slots, most_slots)
-        told = limits.concurrency is not None
-        self.replicas = [
-            Replica(endpoint, Window(self._most, limits.timeout, told=told))
-            for endpoint in endpoints
-        ]
+        self.replicas = []
+        for endpoint in endpoints:
+            roomy = limits.concurrency is not None or endpoint.address.startswith("https:")
+            self.replicas.append(Replica(endpoint, Window(self._most, limits.timeout, eager=roomy)))
         self.in_flight = 0
         self.waiting_for: Wait = "server"
         self._outage_s = limits.outage

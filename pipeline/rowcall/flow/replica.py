@@ -73,7 +73,7 @@ class Replica:
         if cost is not None:
             self.quota.spend(now, cost)
         if self.throttle is not None:
-            self.throttle.spend(now)
+            self.throttle.spend(now, self.window.latency_s)
         if probe := self.health.down:
             self.health.probe(now)
         return Flight(
@@ -86,6 +86,7 @@ class Replica:
 
     def read_headers(self, now: float, flight: Flight, exchange: Exchange) -> bool:
         """Returns whether they tell of a limit that was unknown when the request left."""
+        self.window.hosted = True
         cost = flight.cost or self.tariff.estimate(self.endpoint.estimate(flight.request))
         return self.quota.report(now, flight.sent_at, exchange.quota, cost, self.window.latency_s)
 
@@ -104,7 +105,7 @@ class Replica:
         offered_per_s = self.in_flight / (self.window.latency_s or 1.0)
         if self.throttle is None:
             if evidence:
-                self.throttle = Throttle(now, flight.serial, offered_per_s)
+                self.throttle = Throttle(now, flight.sent_at, flight.serial, offered_per_s)
         elif evidence:
             hold_s = cause.retry_after_s or 0.0
             self.throttle.refused(now, flight.sent_at, flight.serial, offered_per_s, hold_s)
@@ -118,9 +119,11 @@ class Replica:
         unreachable = isinstance(cause, Unreachable)
         self.reached |= not unreachable
         evidence = first and not failed_before
-        if first and (evidence or self.window.latency_s):
-            slow = cause.kind is Kind.TIMEOUT
-            self.window.failed(now, flight.sent_at, flight.first_serial, self.in_flight - 1, slow)
+        if not failed_before or self.window.latency_s:
+            if cause.kind is Kind.TIMEOUT:
+                self.window.timed_out(now, flight.sent_at, self.in_flight - 1)
+            elif first:
+                self.window.failed(now, flight.sent_at, flight.first_serial, self.in_flight - 1)
         if evidence:
             if flight.first_serial > self._failed_serial + 2:
                 self.health.passed()

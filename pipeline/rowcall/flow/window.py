@@ -3,20 +3,54 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from typing import NamedTuple
+from dataclasses import dataclass
+
+from rowcall.flow.overload import Overload
 
 START = 4  # a server with one slot still answers these in time, at up to 30 s a row
 CLEAR_S, QUEUED_S = 0.01, 0.03  # delays this short are the client's own noise
 SHRINK = 0.67
+FULL = 0.8  # latency that follows load this closely means that more load buys nothing
 CALM_REPLIES = 250  # after an overload, so that probing for more room wastes about 2%
 
 
-class Round(NamedTuple):
-    """Geometric means over the replies to one window size, which a long tail cannot sway."""
+@dataclass(slots=True)
+class Round:
+    """The replies to one window size. Sums are of logarithms, which a long tail cannot sway."""
 
-    load: float
-    latency_s: float
+    since: float
+    filled: bool = False
+    count: int = 0
+    loads: float = 0.0
+    latencies: float = 0.0
+    squares: float = 0.0
+    paces: float = 0.0  # squares of latency over load
+
+    @property
+    def load(self) -> float:
+        return self.loads / self.count
+
+    @property
+    def latency(self) -> float:
+        return self.latencies / self.count
+
+    @property
+    def variance(self) -> float:
+        """Of latency, leaving out what places in a queue would explain."""
+        return max(min(self._deviations), 0.0) / (self.count - 1)
+
+    @property
+    def in_line(self) -> bool:
+        """Whether each request's latency follows the load that it met."""
+        plain, per_load = self._deviations
+        return per_load < 0.9 * plain
+
+    @property
+    def _deviations(self) -> tuple[float, float]:
+        return (
+            self.squares - self.count * self.latency**2,
+            self.paces - self.count * (self.latency - self.load) ** 2,
+        )
 
 
 class Window:
@@ -27,141 +61,169 @@ class Window:
     load up and down, while that of a server with room does not.
     """
 
-    def __init__(self, most: int, timeout_s: float, *, told: bool = False) -> None:
-        self.size = self._proven = self._before = float(min(START * (1 + told), most))
+    def __init__(self, most: int, timeout_s: float, *, eager: bool = False) -> None:
+        self.size = self._proven = self._before = float(min(START * (1 + eager), most))
         self.latency_s = 0.0  # typical, and 0 until the first reply
         self.shared = False  # other processes load the same server
+        self.hosted = False  # it reports rate limits, so it is unlikely to queue
         self._most, self._timeout_s = most, timeout_s
-        self._gain = 7.0 if told else 3.0
+        self._gain = 7.0 if eager else 3.0
         self._best_s = math.inf
-        self._last = Round(1.0, math.inf)
+        self._variance = 0.0
+        self._round, self._last = Round(0.0), Round(0.0)
         self._step = 0  # the direction of the last change
         self._rest = self._calm = 0  # rounds before the next trial, replies before any growth
-        self._try_down = True
-        self._crowded: list[tuple[float, float]] = []
+        self._ups = 0  # trials upwards before the next one downwards
+        self._crowded: list[tuple[float, float]] = []  # size and latency, while shrinking
         self._ramp = (0.0, 0.0, 0.0)  # start time, start size, seconds for each further slot
         self._overload = Overload()
-        self._begin(0.0)
+        self._wall, self._at_wall = math.inf, False  # the size at which the server last refused
+        self._answered_sent_at = -math.inf
 
     def wait_s(self, now: float, in_flight: int) -> float:
         if in_flight + 1 > self.size:
-            self._filled = True
+            self._round.filled = True
             return math.inf
         start, size, slot_s = self._ramp
-        return max(start + (in_flight - size) * slot_s - now, 0.0)
+        wait_s = start + (in_flight - size) * slot_s - now
+        return wait_s if wait_s > 0 else 0.0
 
     def answered(self, now: float, sent_at: float, load: int, in_flight: int) -> None:
         """Note a reply to a request that left as one of `load` in flight."""
         self._calm -= 1
-        if sent_at < self._since:
-            return
-        log_latency = math.log(now - sent_at + 0.001)
-        self._count = count = self._count + 1
-        self._loads += math.log(load)
-        self._latencies += log_latency
-        self._squares += log_latency * log_latency
+        this, latency_s = self._round, now - sent_at + 0.001
         if not self.latency_s:
-            self.latency_s = now - sent_at + 0.001
-        if count >= 3 and 2 * count >= in_flight:
+            self.latency_s = latency_s
+        if sent_at > self._answered_sent_at:
+            self._answered_sent_at = sent_at
+        if sent_at < this.since:
+            return
+        latency, log_load = math.log(latency_s), math.log(load)
+        this.count += 1
+        this.loads += log_load
+        this.paces += (latency - log_load) ** 2
+        this.latencies += latency
+        this.squares += latency * latency
+        # A large round is looked at only now and then, to save time.
+        if this.count >= 3 and 2 * this.count >= in_flight and not this.count % (1 + load // 16):
             self._review(now, in_flight)
 
-    def failed(self, now: float, sent_at: float, serial: int, in_flight: int, slow: bool) -> None:
+    def failed(self, now: float, sent_at: float, serial: int, in_flight: int) -> None:
         """Note a row's first failure. `in_flight` no longer counts its request."""
-        crawling = slow and self.size <= 2 * START and self.latency_s > self._timeout_s / 4
-        if self._overload.explains(now, sent_at, serial, self.size) or crawling:
-            # What is still in flight is what the server has taken.
-            self.size = max(min(self.size, in_flight), 1.0)
-            self._gain, self._calm, self._step = 0.02, CALM_REPLIES, 0
-            if slow:
-                self._proven = self.size
-            self._begin(now)
+        if self._overload.explains(now, sent_at, serial, self.size):
+            self._cut(now, in_flight)
+            # A wall that is lower than the last one may be a mistake, so test it again soon.
+            self._calm = CALM_REPLIES if self.size >= 0.97 * self._wall else CALM_REPLIES // 8
+            self._gain, self._ups, self._at_wall = 0.02, 8, True
+
+    def timed_out(self, now: float, sent_at: float, in_flight: int) -> None:
+        """A timeout shows a queue, unless later requests have been answered meanwhile."""
+        if self._answered_sent_at < sent_at + self._timeout_s / 4:
+            self._cut(now, in_flight)
+            self._proven, self._gain = self.size, min(self._gain, 1.0)
+
+    def _cut(self, now: float, in_flight: int) -> None:
+        """Close the window to what the server has taken."""
+        self.size = max(min(self.size, in_flight), 1.0)
+        self._step, self._round = 0, Round(now)
 
     def recover(self, now: float) -> None:
         """Undo most of what an outage did to the window."""
-        if self.size < max(self._proven / 2, 2):
-            self._ramp_to(now, 1.0, max(self._proven / 2, 2))
+        if self.size < (size := min(max(self._proven / 2, 2), self._most)):
+            self._ramp_to(now, 1.0, size)
             self._gain, self._calm = 3.0, 0
-        self._overload = Overload()
-        self._begin(now)
+        self._overload, self._round = Overload(), Round(now)
 
     def scale(self, factor: float) -> None:
         self.size = min(max(self.size * factor, 1.0), self._most)
 
-    def _begin(self, now: float) -> None:
-        self._since, self._filled = now, False
-        self._count, self._loads, self._latencies, self._squares = 0, 0.0, 0.0, 0.0
-
     def _review(self, now: float, in_flight: int) -> None:
-        count = self._count
-        mean = self._latencies / count
-        variance = max(self._squares / count - mean * mean, 0.0)
-        latency_s, doubt = math.exp(mean), math.exp(math.sqrt(variance / (count - 1)))
-        clear = latency_s / doubt <= 1.3 * self._best_s + CLEAR_S
-        if not clear and (count < 80 * min(variance, 3) or now - self._since < 0.1):
+        """End the round if it has shown enough, and choose the next size."""
+        this = self._round
+        variance = max(this.variance, (this.variance + self._variance) / 2)
+        latency_s, error = math.exp(this.latency), math.sqrt(variance / this.count)
+        clear = latency_s / math.exp(error) <= 1.3 * self._best_s + CLEAR_S
+        if not clear and (this.count < 8 + 80 * min(variance, 3) or now - this.since < 0.1):
             return
-        this = Round(math.exp(self._loads / count), latency_s)
-        self._best_s = min(self._best_s, latency_s * doubt**2)
-        self.latency_s, self._proven = latency_s, self.size
+        # A short round has heard only from its quicker requests.
+        unheard = math.sqrt(variance) * min(in_flight / this.count, 2) / 4
+        self._best_s = min(self._best_s, latency_s * math.exp(2 * error + unheard))
+        self.latency_s, self._variance, self._proven = latency_s, variance, self.size
         step, self._step = self._step, 0
-        if not self._filled and latency_s < self._timeout_s / 2:
+        if not this.filled and latency_s < self._timeout_s / 2:
             pass  # something else sets the pace, so the round says nothing of the window
         elif clear:
             self._crowded.clear()
             self._grow(now)
         elif self.shared:
-            self._yield(now, in_flight)
+            self._give_way(now, in_flight)
+        elif step:
+            self._judge(now, step, in_flight)
         else:
-            self._experiment(now, this, step, in_flight)
-        self._last = this
-        self._begin(now)
+            self._start_trial(now, in_flight)
+        self._last, self._round = this, Round(now)
 
     @property
     def _queued(self) -> bool:
         return self.latency_s > 2 * self._best_s + QUEUED_S
 
-    def _experiment(self, now: float, this: Round, step: int, in_flight: int) -> None:
+    def _start_trial(self, now: float, in_flight: int) -> None:
         self._gain = min(self._gain, 1.0)
-        if not step:
-            self._rest -= 1
-            if self._rest <= 0:
-                down = self._try_down and self._queued
-                self._try_down = not down
-                self._shrink(in_flight) if down else self._grow(now)
+        self._rest -= 1
+        if self._rest > 0:
             return
-        # How much of the change in load came back as a change in latency: 1 on a full server.
-        moved = step * max(step * math.log(this.load / self._last.load), 0.01)
-        follows = math.log(this.latency_s / self._last.latency_s) / moved
-        self._rest = 3
-        if step > 0 and follows < 0.8:
+        self._ups -= 1
+        if self._queued and (self._ups < 0 or self.latency_s > self._timeout_s / 2):
+            self._ups = 1
+            self._shrink(in_flight)
+        else:
             self._grow(now)
-        elif step < 0 and follows > 0.8:
+
+    def _judge(self, now: float, step: int, in_flight: int) -> None:
+        """Keep the last change and make another, or take it back."""
+        self._gain, self._rest = min(self._gain, 1.0), 3
+        moved = step * max(step * (self._round.load - self._last.load), 0.01)
+        follows = (self._round.latency - self._last.latency) / moved
+        if step > 0 and follows < FULL:
+            self._grow(now)
+        elif step < 0 and follows > FULL:
             if self._queued:
                 self._shrink(in_flight)
         elif step < 0 or self._queued:
             self._ramp_to(now, self.size, self._before)
+            if follows < FULL / 2:  # that trial cost answers, so do not repeat it soon
+                self._ups = 4
 
-    def _yield(self, now: float, in_flight: int) -> None:
+    def _give_way(self, now: float, in_flight: int) -> None:
         """One process among many cannot move latency, but all see it rise and shrink together."""
         self._gain = min(self._gain, 0.5)
         if not self._queued:
             self._crowded.clear()
             return
-        self._crowded.append((self.size, self.latency_s))
-        size, latency_s = self._crowded[-min(len(self._crowded), 4)]
-        if len(self._crowded) >= 4 and 0.8 < self.latency_s / latency_s < 1.25:
+        self._crowded = [*self._crowded[-3:], (self.size, self.latency_s)]
+        size, latency_s = self._crowded[0]
+        if len(self._crowded) == 4 and 0.8 < self.latency_s / latency_s < 1.25:
             self._best_s = self.latency_s  # no queue after all: the rows have become slower
             self._ramp_to(now, self.size, size)
             self._crowded.clear()
         else:
-            del self._crowded[:-4]
             self._shrink(in_flight)
 
     def _grow(self, now: float) -> None:
         # Should the server be full, latency grows with the window, and must stay in time.
         headroom = self._timeout_s / self.latency_s
-        if self._calm > 0 or headroom < 1.4 or not self._filled:
+        if self._calm > 0 or headroom < 1.4 or not self._round.filled:
             return
-        gain = min(self._gain, max(headroom / 2 - 1, 0.25))
+        this, last = self._round, self._last
+        gain, safe = self._gain, self.size * headroom / (1 if self.hosted else 2)
+        rising = last.count and this.latency - last.latency > 0.4 + self._variance
+        if (rising or this.in_line) and self.latency_s > QUEUED_S:
+            gain, safe = min(gain, 1.0), math.exp(this.load) * headroom / 2
+            if safe < self.size + 1:
+                return
+        gain = min(gain, max(safe / self.size - 1, 0.25))
+        if self._at_wall:
+            self._wall, self._at_wall = self.size, False
         self._before, self._step = self.size, 1
         self._ramp_to(now, self.size, min(self.size + max(self.size * gain, 1), self._most))
         if self._gain < 1:
@@ -169,36 +231,9 @@ class Window:
 
     def _shrink(self, in_flight: int) -> None:
         self._before, self._step = self.size, -1
-        self.size = max(min(self.size, in_flight + 1) * SHRINK, min(self.size, 2.0))
+        self.size = float(math.ceil(min(self.size, in_flight + 1) * SHRINK))
 
     def _ramp_to(self, now: float, start: float, size: float) -> None:
         """Open new slots one by one, so that a hidden limit refuses a few and not all of them."""
         self.size = size
         self._ramp = (now, start, self.latency_s / 2 / max(size - start, 1))
-
-
-class Overload:
-    """Tells a server that is turning requests away from one that fails some at random.
-
-    Refusals come in runs, by order of sending. This is a cumulative-sum test of whether recent
-    failures lie closer together than their usual share would put them.
-    """
-
-    def __init__(self) -> None:
-        self._usual = 0.2
-        self._score = 0.0
-        self._recent: deque[int] = deque(maxlen=8)
-        self._alarm_at = -math.inf
-
-    def explains(self, now: float, sent_at: float, serial: int, size: float) -> bool:
-        gap = max(min((abs(serial - other) for other in self._recent), default=serial), 1)
-        self._recent.append(serial)
-        self._usual = self._usual * 0.99**gap + 0.01
-        usual = min(max(self._usual, 0.03), 0.5)
-        # Log-likelihood ratios against a server that refuses half of what it would have answered.
-        self._score = max(self._score - (gap - 1) * math.log(2), 0.0)
-        self._score += math.log((1 + usual) / 2 / usual)
-        threshold = 5 + math.log(size)  # as many false alarms a round, whatever the window
-        if self._score >= threshold:
-            self._score, self._alarm_at = threshold, now
-        return sent_at <= self._alarm_at

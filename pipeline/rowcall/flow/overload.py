@@ -1,0 +1,32 @@
+"""Telling a server that turns requests away from one that fails some at random."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+
+
+class Overload:
+    """A cumulative-sum test of whether failures lie closer together than they usually do.
+
+    An overloaded server refuses requests in runs, by order of sending.
+    """
+
+    def __init__(self) -> None:
+        self._usual = 0.2
+        self._score = 0.0
+        self._recent: deque[int] = deque(maxlen=8)
+        self._alarm_at = -math.inf
+
+    def explains(self, now: float, sent_at: float, serial: int, size: float) -> bool:
+        gap = max(min((abs(serial - other) for other in self._recent), default=serial), 1)
+        self._recent.append(serial)
+        self._usual = self._usual * 0.99**gap + 0.01
+        usual = min(max(self._usual, 0.03), 0.5)
+        # Log-likelihood ratios against a server that refuses half of what it would have answered.
+        self._score = max(self._score - (gap - 1) * math.log(2), 0.0)
+        self._score += math.log((1 + usual) / 2 / usual)
+        threshold = 5 + math.log(size)  # as many false alarms a round, whatever the window
+        if self._score >= threshold:
+            self._score, self._alarm_at = threshold, now
+        return sent_at <= self._alarm_at
