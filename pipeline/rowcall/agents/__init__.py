@@ -1,5 +1,6 @@
 """Conversations with a model."""
 
-from rowcall.agents.conversation import Brief, converse
+from rowcall.agents.asker import Asker, Notes, Pacer, Send
+from rowcall.agents.conversation import Brief
 
-__all__ = ["Brief", "converse"]
+__all__ = ["Asker", "Brief", "Notes", "Pacer", "Send"]

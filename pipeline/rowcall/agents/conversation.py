@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from rowcall.agents.asker import Notes, Send
 from rowcall.errors import Failure, Kind
-from rowcall.providers import Message, Reply, Request
+from rowcall.providers import Attachment, Message, Reply, Request
 from rowcall.schema import Shape, issues_as_feedback
-
-Send = Callable[[Request], Awaitable[Reply]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,31 +21,32 @@ class Brief:
     shape: Shape | None
     reasks: int
 
-    def opening(self, prompt: str) -> Request:
-        return Request([*self.history, Message("user", prompt)], self.system, self.shape)
+    def opening(self, prompt: str, attachments: Sequence[Attachment] = ()) -> Request:
+        asked = Message("user", prompt, attachments)
+        return Request([*self.history, asked], self.system, self.shape)
 
+    async def converse(
+        self, request: Request, send: Send, notes: Notes, cells: Mapping[str, Any]
+    ) -> str | None:
+        opening = request.messages
+        for reasks_left in range(self.reasks, -1, -1):
+            reply = await send(request)
+            notes.reasoning = reply.reasoning or None
+            _require_complete(reply)
+            try:
+                return _accept(reply.text, self.shape)
+            except Failure as invalid:
+                if not reasks_left:
+                    raise
+                # Only the latest wrong answer is shown, so the prompt does not keep growing.
+                feedback = issues_as_feedback(invalid.issues) if invalid.issues else str(invalid)
+                wrong = Message("assistant", reply.text.strip() or "(no answer)")
+                messages = [*opening, wrong, Message("user", feedback)]
+                request = Request(messages, self.system, self.shape)
+        raise AssertionError("reasks is never negative")
 
-async def converse(brief: Brief, request: Request, send: Send) -> str | None:
-    """Ask until an answer is accepted, and return it as JSON, or None for free text.
-
-    Raises Failure if the model refuses, is cut off, or stays invalid after the re-asks.
-    """
-    opening = request.messages
-    for reasks_left in range(brief.reasks, -1, -1):
-        reply = await send(request)
-        _require_complete(reply)
-        try:
-            return _accept(reply.text, brief.shape)
-        except Failure as invalid:
-            if not reasks_left:
-                raise
-            # Only the latest wrong answer is shown, so the prompt does not keep growing.
-            feedback = issues_as_feedback(invalid.issues) if invalid.issues else str(invalid)
-            wrong = Message("assistant", reply.text.strip() or "(no answer)")
-            request = Request(
-                [*opening, wrong, Message("user", feedback)], brief.system, brief.shape
-            )
-    raise AssertionError("reasks is never negative")
+    async def close(self) -> None:
+        """Nothing is held open."""
 
 
 def _require_complete(reply: Reply) -> None:

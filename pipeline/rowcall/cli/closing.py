@@ -18,7 +18,7 @@ from rich.text import Text
 from rowcall import providers
 from rowcall.cli.progress import dollars
 from rowcall.cli.terminal import one_line, say
-from rowcall.engine import ERRORS, RESULTS, Run, Summary
+from rowcall.engine import Run, Summary
 from rowcall.errors import JobError, Kind
 from rowcall.job import Job, JobFile, cells
 
@@ -42,9 +42,9 @@ def report(summary: Summary, run: Run, file: JobFile) -> None:
     for kind, group in summary.failures.items():
         example = one_line(group.example, 300)
         say(f"  {kind}: {group.rows:,}, such as row {group.example_index}: {example}")
-    say(f"Results: {run.folder / RESULTS}")
+    say(f"Results: {run.published.results}")
     if summary.failed:
-        say(f"Errors:  {run.folder / ERRORS}")
+        say(f"Errors:  {run.published.errors}")
     if summary.reason:
         say(f"Paused: {summary.reason}")
     if advice := _next_step(summary, run, file):
@@ -52,7 +52,7 @@ def report(summary: Summary, run: Run, file: JobFile) -> None:
 
 
 def _preview(run: Run) -> None:
-    results = (run.folder / RESULTS).open_parquet()
+    results = run.published.results.open_parquet()
     names = run.columns.telling
     rows = next(results.iter_batches(_PREVIEW_ROWS, columns=names))
     table = Table(*(Column(Text(one_line(name, 30))) for name in names), box=box.SIMPLE_HEAD)
@@ -72,7 +72,7 @@ def _next_step(summary: Summary, run: Run, file: JobFile) -> str | None:
     given = context.params
     flagged = context.get_parameter_source("broker") is ParameterSource.COMMANDLINE
     job = [str(file.path), *(["--broker", given["broker"]] if flagged else [])]
-    where = [*job, *(["--as", run.name] if run.name else [])]
+    where = [*job, *(["--as", run.published.name] if run.published.name else [])]
     sets = [word for override in given["overrides"] for word in ("--set", override)]
     if given.get("sample"):
         return f"To run all rows, keeping these answers: {_command('run', *job, *sets)}"

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import partial, wraps
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -20,3 +22,23 @@ _broker = partial(
 broker = _broker(help="Send the work to the workers on this Redis.")
 required_broker = _broker(required=True, help="The cluster's Redis, as redis://HOST:6379/0.")
 detach = click.option("--detach", is_flag=True, help="Go on in the background.")
+allow_code = click.option(
+    "--allow-code",
+    is_flag=True,
+    envvar="ROWCALL_ALLOW_CODE",
+    help="Let jobs import the custom tools and validators that they name.",
+)
+
+
+def target(command: Callable[..., None]) -> Callable[..., None]:
+    """Take JOB or an output folder, and --as. The command gets them as `published`."""
+
+    @click.argument("path", metavar="JOB|OUTPUT")
+    @variant
+    @wraps(command)
+    def opening(path: str, name: str | None, **others: Any) -> None:
+        from rowcall.engine import Published
+
+        command(published=Published.find(path, name), **others)
+
+    return opening

@@ -7,8 +7,8 @@ from typing import Protocol
 
 from rowcall import providers
 from rowcall.engine.execute import Executor
-from rowcall.engine.plan import Row
 from rowcall.engine.progress import Tally
+from rowcall.engine.row import Row
 from rowcall.errors import Paused, within
 from rowcall.job import Job
 from rowcall.storage import FileJournal, Ledger

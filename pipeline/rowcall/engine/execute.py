@@ -9,9 +9,9 @@ from collections.abc import AsyncIterable, Iterable
 from contextlib import suppress
 
 from rowcall import providers
-from rowcall.agents import converse
-from rowcall.engine.plan import Row
+from rowcall.agents import Notes, Pacer
 from rowcall.engine.progress import Tally
+from rowcall.engine.row import Row
 from rowcall.errors import Failure, Kind, Paused
 from rowcall.flow import Channel, Stopped, Ticket
 from rowcall.job import Job
@@ -28,9 +28,10 @@ def collect_garbage_rarely() -> None:
 class Executor:
     """One job's traffic in one process."""
 
-    def __init__(self, job: Job, settings: str) -> None:
+    def __init__(self, job: Job, settings: str, *, pacer: Pacer | None = None) -> None:
         """`settings` is the short hash that marks each answer. Needs a running event loop."""
-        self.brief, self.settings = job.brief, settings
+        self.settings = settings
+        self.askers = [job.asker(model, pacer) for model in job.models.values()]
         self.channels = [
             Channel(providers.connect(model, timeout_s=job.limits.timeout), job.limits)
             for model in job.models.values()
@@ -71,7 +72,7 @@ class Executor:
         self, row: Row, journal: Journal, tally: Tally, group: asyncio.TaskGroup
     ) -> None:
         """Wait until the row may be sent, and only then give it a task. Raises Stopped."""
-        request = self.brief.opening(row.prompt)
+        request = self.askers[0].opening(row.prompt)
         ticket = await self.channels[0].admit(request, failed_before=row.failed_before)
         group.create_task(_Passage(self, row, ticket, journal, tally).run(request))
 
@@ -112,9 +113,9 @@ class _Passage:
             self._ticket.release()
 
     async def _ask(self, request: Request) -> str | None:
-        brief, channels = self._executor.brief, self._executor.channels
+        askers, channels = self._executor.askers, self._executor.channels
         try:
-            return await converse(brief, request, self._send)
+            return await askers[0].converse(request, self._send, Notes(), {})
         except Failure:
             if len(channels) == 1:
                 raise
@@ -124,7 +125,7 @@ class _Passage:
         self._ticket = await channels[1].admit(request, failed_before=self._row.failed_before)
         first.release()
         self._attempts_recorded, self._reply = 0, None
-        return await converse(brief, request, self._send)
+        return await askers[1].converse(request, self._send, Notes(), {})
 
     async def _send(self, request: Request) -> Reply:
         if self._unrecorded:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import repeat
-from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from rowcall.engine.identify import NO_ID, Identified, identify
+from rowcall.engine.row import Row
 from rowcall.errors import Failure, Kind
 from rowcall.job import Job, digest
 from rowcall.storage import ANSWERED, FAILED, ID, ID_BYTES, TROUBLED, UNASKED, Index, Source
@@ -23,16 +23,6 @@ _SENT_AGAIN = [UNASKED, TROUBLED, *(FAILED[kind] for kind in Kind if kind.transi
 def unanswered(indices: np.ndarray, standing: np.ndarray) -> np.ndarray:
     """Rows with no answer yet, and those whose failure was transient."""
     return np.isin(standing, _SENT_AGAIN)
-
-
-class Row(NamedTuple):
-    """One row to send."""
-
-    id: str  # in hex
-    number: int  # its index in the input, for logs
-    prompt: str
-    failed_before: bool
-    replaces: bool
 
 
 class Plan:

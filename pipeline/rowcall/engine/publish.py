@@ -9,11 +9,10 @@ import pyarrow.parquet as pq
 
 from rowcall.engine.columns import Columns
 from rowcall.engine.plan import Plan
+from rowcall.engine.published import Published
 from rowcall.engine.summary import FailureGroup, Summary
 from rowcall.errors import Kind, Paused
-from rowcall.storage import ROW_INDEX, TOKENS, Ledger, Location, outcomes, rows_per_chunk
-
-RESULTS, ERRORS, SUMMARY = "results.parquet", "errors.parquet", "summary.json"
+from rowcall.storage import ROW_INDEX, TOKENS, outcomes, rows_per_chunk
 
 
 class InputChanged(Paused):
@@ -21,14 +20,14 @@ class InputChanged(Paused):
         super().__init__("The input changed during the run. All answers so far are kept.")
 
 
-def publish(plan: Plan, columns: Columns, ledger: Ledger, folder: Location) -> Summary:
+def publish(plan: Plan, columns: Columns, published: Published) -> Summary:
     """Stream both tables into place, and return their counts."""
-    source, unrendered = plan.source, plan.finish()
+    source, ledger, unrendered = plan.source, published.ledger, plan.finish()
     rows = rows_per_chunk(source.row_bytes + ledger.record_bytes(), 65_536)
     summary, start = Summary(rows=source.rows), 0
     with (
-        (folder / RESULTS).replacing() as results_file,
-        (folder / ERRORS).replacing() as errors_file,
+        published.results.replacing() as results_file,
+        published.errors.replacing() as errors_file,
         pq.ParquetWriter(results_file, columns.results, compression="zstd") as results,
         pq.ParquetWriter(errors_file, columns.errors, compression="zstd") as errors,
     ):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import time
 from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
@@ -12,15 +11,17 @@ from datetime import UTC, datetime
 from rowcall.engine.changes import Change, LastRun
 from rowcall.engine.columns import Columns
 from rowcall.engine.crew import Crew, LocalCrew, unwritable
-from rowcall.engine.plan import Plan, Row, Selector, unanswered
+from rowcall.engine.plan import Plan, Selector, unanswered
 from rowcall.engine.presence import present
 from rowcall.engine.progress import Progress
-from rowcall.engine.publish import ERRORS, RESULTS, SUMMARY, InputChanged, publish
+from rowcall.engine.publish import InputChanged, publish
+from rowcall.engine.published import Published
 from rowcall.engine.retry import Retry
+from rowcall.engine.row import Row
 from rowcall.engine.summary import Spending, Summary
 from rowcall.errors import JobError, Paused
 from rowcall.job import Job, digest
-from rowcall.storage import Index, Ledger, Location, Source, hold, seal_leftovers
+from rowcall.storage import Index, Location, Source, hold, seal_leftovers
 
 
 class Run:
@@ -37,13 +38,12 @@ class Run:
     ) -> None:
         self._began = time.monotonic()
         self.job, self.asked = job, retry.asked if retry else job
-        self.name = name or ("sample" if sample else None)
         self._retry, self._crew = retry, crew or LocalCrew()
         output = Location(job.output)
-        self.folder = output / _checked_name(self.name) if self.name else output
-        self.ledger = Ledger(output)
+        self.published = Published(output, name or ("sample" if sample else None))
+        self.ledger = self.published.ledger
         self._source = Source(Location(job.input), output, sample)
-        for file in (self.folder / RESULTS, self.folder / ERRORS):
+        for file in (self.published.results, self.published.errors):
             if self._source.reads(file):
                 raise JobError(f"It would overwrite the input {file}. Choose another.", "output")
         self._check_columns()
@@ -99,7 +99,7 @@ class Run:
     def _open(self) -> None:
         self.ledger.open()
         seal_leftovers(self.ledger)
-        self._last = LastRun(self.ledger, self.name)
+        self._last = LastRun(self.ledger, self.published.name)
 
     def _make_plan(self, approve: Callable[[Change], None]) -> Plan:
         index = Index(self.ledger)
@@ -108,7 +108,7 @@ class Run:
             self._last.require_same(self.job)
             if self._retry.where:
                 self._publish(Plan(self._source, self.job, index, select, self.job))
-            select = self._retry.selector(self.ledger, self.folder / RESULTS)
+            select = self._retry.selector(self.ledger, self.published.results)
         elif change := self._last.change(self.job, self._source, index):
             approve(change)
         self._last.remember(self.job)
@@ -171,7 +171,7 @@ class Run:
         summary.job = self.job.public()
         summary.seconds = round(time.monotonic() - self._began, 3)
         summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
-        (self.folder / SUMMARY).write_json(summary.model_dump(mode="json"))
+        self.published.summary_file.write_json(summary.model_dump(mode="json"))
         return summary
 
     def _publish(self, plan: Plan) -> Summary:
@@ -181,12 +181,6 @@ class Run:
             self._source = self._source.reopened()
             self._check_columns()
             plan = Plan(self._source, self.job, Index(self.ledger, ()), unanswered, self.job)
-        summary = publish(plan, self.columns, self.ledger, self.folder)
+        summary = publish(plan, self.columns, self.published)
         summary.run.dropped = self._last.dropped(self.job, plan.ids)
         return summary
-
-
-def _checked_name(name: str) -> str:
-    if not re.fullmatch(r"[^\W_][\w.-]{0,99}", name) or name in (RESULTS, ERRORS, SUMMARY):
-        raise JobError(f"--as {name}: Use letters, digits, '.', '-' and '_', as in `shorter-v2`.")
-    return name

@@ -1,7 +1,9 @@
 """The job and its file."""
 
+from rowcall.job.attach import DEFAULT_MAX_SIDE, Attach
 from rowcall.job.file import JobFile
 from rowcall.job.job import Job, digest
+from rowcall.job.judging import Judging
 from rowcall.job.template import Template, cells
 
-__all__ = ["Job", "JobFile", "Template", "cells", "digest"]
+__all__ = ["DEFAULT_MAX_SIDE", "Attach", "Job", "JobFile", "Judging", "Template", "cells", "digest"]

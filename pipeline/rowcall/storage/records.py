@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import orjson
@@ -17,7 +17,10 @@ Status = Literal["ok", "failed", "pending"]
 
 
 class Record(NamedTuple):
-    """One stretch of work on a row. A `pending` record holds only the cost of unfinished work."""
+    """One stretch of work on a row. A `pending` record holds only the cost of unfinished work.
+
+    Journals store the fields by position, so a new one goes at the end.
+    """
 
     id: str  # in hex
     status: Status
@@ -38,6 +41,11 @@ class Record(NamedTuple):
     message: str | None = None
     http_status: int | None = None
     issues: Sequence[dict[str, str]] | None = None
+    reasoning: str | None = None
+    transcript: str | None = None  # as JSON
+    logprobs: str | None = None  # as JSON
+    probabilities: Sequence[dict[str, Any]] | None = None
+    refused_calls: Sequence[dict[str, str]] | None = None
 
     def line(self) -> bytes:
         """The record as a journal holds it."""
@@ -45,6 +53,9 @@ class Record(NamedTuple):
 
 
 _ISSUE = pa.struct({"path": pa.string(), "keyword": pa.string(), "message": pa.string()})
+_PROBABILITY = pa.struct(
+    {"field": pa.string(), "option": pa.string(), "p": pa.float64(), "chosen": pa.bool_()}
+)
 RECORD_SCHEMA = pa.schema(
     {
         "id": pa.binary(ID_BYTES),
@@ -66,6 +77,11 @@ RECORD_SCHEMA = pa.schema(
         "message": pa.string(),
         "http_status": pa.int32(),
         "issues": pa.list_(_ISSUE),
+        "reasoning": pa.string(),
+        "transcript": pa.string(),
+        "logprobs": pa.string(),
+        "probabilities": pa.list_(_PROBABILITY),
+        "refused_calls": pa.list_(pa.struct({"tool": pa.string(), "arguments": pa.string()})),
     }
 )
 TOKENS = ("input_tokens", "output_tokens", "cached_tokens", "reasoning_tokens")
@@ -81,7 +97,8 @@ def from_lines(lines: Iterable[bytes]) -> pa.Table:
     if not records:
         return RECORD_SCHEMA.empty_table()
     ids, *columns = zip(*records, strict=True)
-    return pa.table([list(map(bytes.fromhex, ids)), *columns], schema=RECORD_SCHEMA)
+    newer = [pa.nulls(len(ids))] * (len(RECORD_SCHEMA) - 1 - len(columns))
+    return pa.table([list(map(bytes.fromhex, ids)), *columns, *newer], schema=RECORD_SCHEMA)
 
 
 def ids_of(table: pa.Table) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""What a run left behind: its status, scores, exports and page."""
