@@ -10,18 +10,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import orjson
-import pyarrow as pa
 
-from rowcall.engine import Row
+from rowcall.engine import Row, rows_from_table, rows_to_table
 from rowcall.storage import Ledger, Location
-
-_SCHEMA = pa.schema(
-    zip(
-        Row._fields,
-        [pa.string(), pa.int64(), pa.large_string(), pa.bool_(), pa.bool_()],
-        strict=True,
-    )
-)
 
 
 def run_of(shard: str) -> str:
@@ -40,11 +31,11 @@ class ShardFiles:
         return stored["settings"], stored["job"]
 
     def write(self, shard: str, rows: Sequence[Row]) -> None:
-        self._file(shard).write_table(pa.table(list(zip(*rows, strict=True)), schema=_SCHEMA))
+        self._file(shard).write_table(rows_to_table(rows))
 
     def read(self, shard: str) -> list[Row]:
         table = self._file(shard).open_parquet().read(use_threads=False)
-        return list(map(Row, *(column.to_pylist() for column in table.columns)))
+        return rows_from_table(table)
 
     def delete(self, shard: str) -> None:
         self._file(shard).delete()
