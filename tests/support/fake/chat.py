@@ -15,7 +15,7 @@ def routes(model):
         "/v1/chat/completions": lambda request: model.take(Completion(request)),
         "/v1/messages": lambda request: model.take(Message(request)),
         "/api/chat": lambda request: model.take(OllamaChat(request)),
-        "/v1/models": lambda request: request.send(200, listing),
+        ".*/v1/models": lambda request: request.send(200, listing),  # some clients repeat /v1
         "/v1/models/(.+)": lambda request, name: request.send(200, {"id": name, "object": "model"}),
     }
 

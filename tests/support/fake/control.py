@@ -37,6 +37,7 @@ def stats(model):
     return {
         "requests": books.tries.total(),
         "billed": books.billed.total(),
+        "rows_answered": len(books.billed.keys() - {NO_ROW}),
         "billed_twice": sum(count - 1 for row, count in books.billed.items() if row != NO_ROW),
         "tokens": books.tokens,
         "throttled": books.statuses[429],

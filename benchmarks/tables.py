@@ -1,0 +1,49 @@
+"""The figures as Markdown, and their places in the docs."""
+
+import re
+
+from benchmarks.measures import MEASURES, Figures
+from benchmarks.scenarios import SCENARIOS
+from benchmarks.tools import OURS, TOOLS
+
+
+def sections(figures: Figures) -> dict[str, str]:
+    """Markdown by the name of its marker."""
+    tables = {name: _table(figures, name) for name in SCENARIOS if name in figures}
+    return tables | {"wins": _wins(figures), "machine": _machine(figures)}
+
+
+def fill(page: str, parts: dict[str, str]) -> str:
+    """Put each part between `<!-- NAME -->` and `<!-- /NAME -->`."""
+
+    def filled(found: re.Match[str]) -> str:
+        name = found[1]
+        return f"<!-- {name} -->\n{parts[name]}\n<!-- /{name} -->" if name in parts else found[0]
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", filled, page, flags=re.DOTALL)
+
+
+def _table(figures: Figures, scenario: str) -> str:
+    measures = [measure for measure in MEASURES if measure.scenario == scenario]
+    lines = [["Tool", *(m.title for m in measures)], ["---", *["---:"] * len(measures)]]
+    for tool, _ in measures[0].ranking(figures):
+        trial = figures[scenario][tool]
+        name = f"{TOOLS[tool].title} {trial.version}"
+        lines.append([name, *(measure.read(trial).text for measure in measures)])
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _wins(figures: Figures) -> str:
+    lines = []
+    for measure in MEASURES:
+        ranking = measure.ranking(figures)
+        if ours := dict(ranking).get(OURS):
+            ahead = ranking[: ranking.index((OURS, ours))]
+            if names := [TOOLS[t].title for t, got in ahead if got.sound and got.text != ours.text]:
+                lines.append(f"- {measure.title} ({measure.scenario}): {', '.join(names)}.")
+    return "\n".join(lines) or "In these runs, no other tool is ahead on any measure above."
+
+
+def _machine(figures: Figures) -> str:
+    runs = {(t.date, t.machine) for trials in figures.values() for t in trials.values()}
+    return "Measured on " + "; ".join(f"{day} ({machine})" for day, machine in sorted(runs)) + "."
