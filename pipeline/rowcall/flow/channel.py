@@ -146,9 +146,8 @@ class Channel:
     def _pump(self) -> None:
         """Give turns until the next in line must wait."""
         while self._fresh or self._again:
-            # Only rows that have not failed yet can show whether the server is at fault.
             fresh = self._fresh and not self._crowded()
-            prefer_fresh = fresh and (not self._again or self._dispatcher.suspect)
+            prefer_fresh = fresh and (not self._again or self._in_doubt(self._again[0].ticket))
             if not (queue := self._fresh if prefer_fresh else self._again):
                 return
             ticket, request, turn = queue[0]
@@ -157,6 +156,14 @@ class Channel:
                 return
             queue.popleft()
             _wake(turn)
+
+    def _in_doubt(self, ticket: Ticket) -> bool:
+        """Whether the server may be at fault, which only rows that have not failed can show."""
+        if ticket._failed_on and len(ticket._failures) > 1:
+            _, spell = ticket._failures[-2]
+            if spell is ticket._failed_on.health.spell and len(self._dispatcher.replicas) == 1:
+                return True
+        return self._dispatcher.suspect
 
     def _pump_in(self, wait_s: float) -> None:
         if wait_s == math.inf:

@@ -30,7 +30,8 @@ class Dispatcher:
         self.replicas = []
         for endpoint in endpoints:
             roomy = limits.concurrency is not None or endpoint.address.startswith("https:")
-            self.replicas.append(Replica(endpoint, Window(self._most, limits.timeout, eager=roomy)))
+            window = Window(self._most, limits.timeout, eager=roomy)
+            self.replicas.append(Replica(endpoint, window, alone=len(endpoints) == 1))
         self.in_flight = 0
         self.waiting_for: Wait = "server"
         self._outage_s = limits.outage

@@ -31,7 +31,8 @@ class Health:
     by order of arrival a healthy server can look dead, and a dead one alive.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, alone: bool) -> None:
+        self._spacing = 1 / 20 if alone else 1 / 6
         self.spell: Spell | None = None
         self.down = False
         self.probes = 0
@@ -78,10 +79,10 @@ class Health:
         return max(self._probe_at - now, 0.0) if self.probes < MOST_PROBES else float("inf")
 
     def probe(self, now: float) -> None:
-        """Space probes by a twentieth of the outage so far, which bounds the delay in resuming."""
+        """Space probes by a part of the outage so far, which bounds the delay in resuming."""
         assert self.spell is not None
         self.probes += 1
-        self._probe_at = now + min(max((now - self.spell.since) / 20, 0.05), 5.0)
+        self._probe_at = now + min(max((now - self.spell.since) * self._spacing, 0.05), 5.0)
 
 
 class FailureGuard:

@@ -19,6 +19,9 @@ class Overload:
         self._alarm_at = -math.inf
 
     def explains(self, now: float, sent_at: float, serial: int, size: float) -> bool:
+        if sent_at < self._alarm_at:  # it left before the window was cut
+            self._recent.append(serial)
+            return True
         gap = max(min((abs(serial - other) for other in self._recent), default=serial), 1)
         self._recent.append(serial)
         self._usual = self._usual * 0.99**gap + 0.01
@@ -26,7 +29,9 @@ class Overload:
         # Log-likelihood ratios against a server that refuses half of what it would have answered.
         self._score = max(self._score - (gap - 1) * math.log(2), 0.0)
         self._score += math.log((1 + usual) / 2 / usual)
-        threshold = 5 + math.log(size)  # as many false alarms a round, whatever the window
-        if self._score >= threshold:
-            self._score, self._alarm_at = threshold, now
-        return sent_at <= self._alarm_at
+        # As many false alarms a round, whatever the window.
+        threshold = 5 + 6 * usual + math.log(size)
+        if self._score < threshold:
+            return False
+        self._score, self._alarm_at = threshold, now
+        return True

@@ -35,10 +35,10 @@ class Flight:
 
 
 class Replica:
-    def __init__(self, endpoint: Endpoint, window: Window) -> None:
+    def __init__(self, endpoint: Endpoint, window: Window, *, alone: bool) -> None:
         self.endpoint = endpoint
         self.window = window
-        self.health = Health()
+        self.health = Health(alone=alone)
         self.quota = Quota({})
         self.tariff = Tariff(endpoint.accounting)
         self.throttle: Throttle | None = None

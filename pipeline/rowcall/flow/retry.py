@@ -29,7 +29,7 @@ class RetryPolicy:
 
     def after_failure_s(self, failures: Sequence[Kind]) -> float | None:
         """The wait before the next try, given those that count against the row. None gives up."""
-        flaky = self._recoveries >= max(10, 0.08 * self._answers)
+        flaky = self._recoveries >= max(5, 0.08 * self._answers)
         spent = len(failures) >= (FLAKY_TRIES if flaky else TRIES)
         if spent or failures.count(Kind.TIMEOUT) >= TIMEOUT_TRIES:
             return None

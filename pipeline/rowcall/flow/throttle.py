@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections import deque
+from itertools import pairwise
 
 from rowcall.flow.quota import Pace
 
@@ -24,11 +26,14 @@ class Throttle:
     def __init__(self, now: float, sent_at: float, serial: int, offered_per_s: float) -> None:
         self.per_s = max(offered_per_s, SLOWEST_PER_S)
         self._pace = Pace(self.per_s / 2, 0.0, now)
-        self._measured_per_s = 0.0
+        self._measured_per_s = self._peak_per_s = 0.0
+        self._round_trip_s = now - sent_at + 0.01
+        self._strays = Strays()
+        self._deep = False  # whether the last guess above the measured rate was wrong
         self._span_at, self._span_serial, self._span_refused = sent_at, serial, 0
         self._cut_at = self._sent_at = now
         self._sent = 0  # since the last cut
-        self._patience_s, self._patience_requests = 0.5, SPAN
+        self._patience_s, self._patience_requests = 0.5, float(SPAN)
 
     def wait_s(self, now: float) -> float:
         return self._pace.wait_s(now, 1)
@@ -36,12 +41,17 @@ class Throttle:
     def spend(self, now: float, latency_s: float) -> None:
         self._pace.spend(now, 1)
         self._sent += 1
-        calm = min(self._sent / self._patience_requests, (now - self._cut_at) / self._patience_s)
+        self._strays.earn()
+        # Output tokens are charged late, so a refusal may trail its cause by a reply or two.
+        patience_s = max(self._patience_s, 4 * latency_s)
+        calm = min(self._sent / self._patience_requests, (now - self._cut_at) / patience_s)
         wanted = self.per_s * (EASE + 0.015 * (5 ** min(calm, 12) - 1))
-        growth = 0.05 * self._sent
-        if self._pace.per_s > 0.9 * self._measured_per_s:
-            # Output tokens are charged late, so a refusal may trail its cause by a reply or two.
-            growth = min(growth, (now - self._sent_at) / max(2 * latency_s, 1.0))
+        gap_s = now - self._sent_at
+        if self._pace.per_s < 0.6 * (self._measured_per_s or self.per_s / 4):
+            # Leave a dip as fast as refusals can come back to say otherwise.
+            growth = min(0.25 * (self._sent - 1), gap_s / (4 * self._round_trip_s))
+        else:
+            growth = min(0.05 * self._sent, gap_s / max(2 * latency_s, 1.0))
         self._pace.per_s = min(wanted, self._pace.per_s * (1 + growth))
         self._sent_at = now
 
@@ -61,6 +71,8 @@ class Throttle:
             if self._span_refused >= SPAN and 4 * measured < pace:
                 self._set_pace(now, 4 * measured)
             return
+        if self._strays.cover():
+            return
         pace = min(pace, 2 * offered_per_s)
         if admitted >= SPAN and span_s >= 0.2:
             self._measure(admitted, span_s, pace, hold_s)
@@ -68,20 +80,59 @@ class Throttle:
             self._set_pace(now, min(self.per_s * EASE, pace))
         else:
             self._set_pace(now, min(max(measured, 0.4 * pace), 0.8 * pace))
-        self._cut_at, self._sent = now, 0
+        self._cut_at, self._sent, self._round_trip_s = now, 0, now - sent_at + 0.01
 
     def _measure(self, admitted: int, span_s: float, pace: float, hold_s: float) -> None:
         measured = estimate = (admitted + 1) / span_s
-        if self._sent >= PROBE_EVERY and not 0.8 < measured / self.per_s < 1.03:
+        before = self._measured_per_s
+        probed = before and pace > 1.1 * self.per_s
+        if probed and not 0.8 < measured / self.per_s < 1.03 and not self._deep:
             # A shallow bucket overflows while we send too slowly, so the span measures too
-            # little. If the bucket is deep, the next span will say so.
-            estimate = max(measured, min(0.9 * pace, 2 * max(measured, self.per_s)))
+            # little, and the limit is nearer to the pace that was refused.
+            least = max(measured, before)
+            estimate = min(math.sqrt(pace * least), 1.5 * least)
+        self._deep = self.per_s > 1.05 * before > measured
+        estimate = max(estimate, self._strays.review(measured, admitted, self._span_refused))
         self.per_s = max(estimate, SLOWEST_PER_S)
         self._measured_per_s = measured
         # Probe sooner while the estimate is young, and later when a refusal idles everyone.
-        self._patience_s = min(2 * span_s, max(3.0, 12 * hold_s), 120.0)
-        self._patience_requests = min(3 * admitted, PROBE_EVERY)
+        self._patience_s = min(span_s if before else span_s / 3, max(3.0, 10 * hold_s), 120.0)
+        self._peak_per_s = max(0.97 * self._peak_per_s, measured if self._sent >= SPAN else 0.0)
+        fallen = measured < self._peak_per_s / 2  # a limit that has fallen often comes back
+        self._patience_requests = min(1.5 * admitted, PROBE_EVERY / (1 + fallen))
+        if self._span_refused > 3 * admitted:  # more like an outage than a limit
+            self._patience_requests = 2
 
     def _set_pace(self, now: float, per_s: float) -> None:
         # A spell in which nearly all is refused must not leave the job at a crawl.
         self._pace = Pace(max(per_s, self._measured_per_s / 100, SLOWEST_PER_S), 0.0, now)
+
+
+class Strays:
+    """429s that come at any pace, as from a busy gateway. Slowing down for them would never end."""
+
+    def __init__(self) -> None:
+        self._spans: deque[tuple[float, int, int]] = deque(maxlen=7)
+        self._share = self._allowance = 0.0
+
+    def earn(self) -> None:
+        self._share *= 0.9995  # a wrong verdict must not last
+        self._allowance = min(self._allowance + 2 * self._share, 5.0)
+
+    def cover(self) -> bool:
+        """Whether a refusal is among those to be expected anyway."""
+        covered = self._allowance >= 1
+        self._allowance -= covered
+        return covered
+
+    def review(self, per_s: float, admitted: int, refused: int) -> float:
+        """The rate to go back to, if slowing down again and again has not helped. Otherwise 0."""
+        self._spans.append((per_s, admitted, refused))
+        rates, admissions, refusals = zip(*self._spans, strict=True)
+        if len(rates) < 7 or not rates[6] < 0.9 * rates[3] < 0.81 * rates[0]:
+            return 0.0
+        if any(later < 0.6 * earlier for earlier, later in pairwise(rates)):
+            return 0.0  # a sudden fall is the limit moving
+        self._share = min(sum(refusals[1:]) / (sum(refusals[1:]) + sum(admissions[1:])), 0.25)
+        self._spans.clear()
+        return float(rates[1])

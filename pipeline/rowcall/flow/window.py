@@ -11,7 +11,7 @@ START = 4  # a server with one slot still answers these in time, at up to 30 s a
 CLEAR_S, QUEUED_S = 0.01, 0.03  # delays this short are the client's own noise
 SHRINK = 0.67
 FULL = 0.8  # latency that follows load this closely means that more load buys nothing
-CALM_REPLIES = 250  # after an overload, so that probing for more room wastes about 2%
+CALM_REPLIES = 300  # after an overload, so that probing for more room wastes about 2%
 
 
 @dataclass(slots=True)
@@ -113,7 +113,8 @@ class Window:
         if self._overload.explains(now, sent_at, serial, self.size):
             self._cut(now, in_flight)
             # A wall that is lower than the last one may be a mistake, so test it again soon.
-            self._calm = CALM_REPLIES if self.size >= 0.97 * self._wall else CALM_REPLIES // 8
+            self._calm = CALM_REPLIES if self.size >= 0.85 * self._wall else CALM_REPLIES // 8
+            self._calm *= 1 + self.shared
             self._gain, self._ups, self._at_wall = 0.02, 8, True
 
     def timed_out(self, now: float, sent_at: float, in_flight: int) -> None:
@@ -131,7 +132,7 @@ class Window:
         """Undo most of what an outage did to the window."""
         if self.size < (size := min(max(self._proven / 2, 2), self._most)):
             self._ramp_to(now, 1.0, size)
-            self._gain, self._calm = 3.0, 0
+            self._gain, self._calm = 3.0 if self._wall == math.inf else 0.3, 0
         self._overload, self._round = Overload(), Round(now)
 
     def scale(self, factor: float) -> None:
@@ -210,17 +211,23 @@ class Window:
             self._shrink(in_flight)
 
     def _grow(self, now: float) -> None:
+        this, last = self._round, self._last
         # Should the server be full, latency grows with the window, and must stay in time.
         headroom = self._timeout_s / self.latency_s
-        if self._calm > 0 or headroom < 1.4 or not self._round.filled:
+        if self._calm > 0 or headroom < 1.4 or not this.filled:
             return
-        this, last = self._round, self._last
         gain, safe = self._gain, self.size * headroom / (1 if self.hosted else 2)
-        rising = last.count and this.latency - last.latency > 0.4 + self._variance
-        if (rising or this.in_line) and self.latency_s > QUEUED_S:
-            gain, safe = min(gain, 1.0), math.exp(this.load) * headroom / 2
-            if safe < self.size + 1:
-                return
+        may_be_full = self.latency_s > 1.3 * self._best_s
+        if not last.count:  # the first requests left together, and the last may have queued
+            waited_s = now - self._answered_sent_at + 0.001
+            safe *= self.latency_s / waited_s
+            may_be_full = waited_s > 1.5 * self.latency_s
+        elif self.latency_s > QUEUED_S and (
+            this.in_line or this.latency - last.latency > 0.4 + self._variance
+        ):
+            gain, safe, may_be_full = min(gain, 1.0), math.exp(this.load) * headroom / 2, True
+        if may_be_full and safe < self.size + 1:
+            return
         gain = min(gain, max(safe / self.size - 1, 0.25))
         if self._at_wall:
             self._wall, self._at_wall = self.size, False
