@@ -13,14 +13,14 @@ import click
 import uvloop
 
 from rowcall import providers
-from rowcall.cli.closing import report
+from rowcall.cli.closing import report, report_counts
 from rowcall.cli.detach import detach
 from rowcall.cli.exits import Exit
-from rowcall.cli.progress import Display
-from rowcall.cli.terminal import say
 from rowcall.engine import Change, Run, Summary, collect_garbage_rarely
-from rowcall.errors import JobError
+from rowcall.errors import JobError, Paused
 from rowcall.job import JobFile
+from rowcall.report.progress import Display
+from rowcall.report.terminal import say
 
 ASK_PAST_ROWS = 10_000
 _PUBLISH_GRACE_S = 2.0  # after a second signal
@@ -29,6 +29,22 @@ _PUBLISH_GRACE_S = 2.0  # after a second signal
 def attend(run: Run, file: JobFile, *, yes: bool = False, detached: bool = False) -> NoReturn:
     if detached:
         detach(run, file.path)
+    summary, code = _see_through(run, yes)
+    report(summary, run, file)
+    sys.exit(code)
+
+
+def attend_sample(run: Run) -> None:
+    """For a run that only serves another command, which goes on if it finishes."""
+    summary, code = _see_through(run, yes=True)
+    if summary.reason:
+        raise Paused(summary.reason)
+    if summary.outcome == "interrupted":
+        sys.exit(code)
+    report_counts(summary)
+
+
+def _see_through(run: Run, yes: bool) -> tuple[Summary, int]:
     for model in run.asked.models.values():
         settings = [
             f"{name} {value}" for name, value in providers.effective_settings(model).items()
@@ -37,8 +53,7 @@ def attend(run: Run, file: JobFile, *, yes: bool = False, detached: bool = False
     collect_garbage_rarely()
     attendant = _Attendant(run, yes)
     summary = uvloop.run(attendant.watch())
-    report(summary, run, file)
-    sys.exit(128 + attendant.signal if attendant.signal else Exit[summary.outcome.upper()])
+    return summary, 128 + attendant.signal if attendant.signal else Exit[summary.outcome.upper()]
 
 
 class _Attendant:

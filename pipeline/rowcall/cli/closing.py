@@ -16,11 +16,11 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from rowcall import providers
-from rowcall.cli.progress import dollars
-from rowcall.cli.terminal import one_line, say
 from rowcall.engine import Run, Summary
 from rowcall.errors import JobError, Kind
 from rowcall.job import Job, JobFile, cells
+from rowcall.report.progress import dollars
+from rowcall.report.terminal import one_line, say
 
 _PREVIEW_ROWS = 10
 
@@ -28,20 +28,7 @@ _PREVIEW_ROWS = 10
 def report(summary: Summary, run: Run, file: JobFile) -> None:
     if summary.ok:
         _preview(run)
-    spent = summary.run
-    cost = "" if not spent.cost else f", {dollars(spent.cost)}"
-    say(
-        f"{summary.ok:,} ok, {summary.failed:,} failed, {summary.pending:,} pending. "
-        f"This run: {spent.ok + spent.failed:,} rows in {summary.seconds:,.1f} s, "
-        f"{spent.input_tokens + spent.output_tokens:,} tokens{cost}."
-    )
-    if spent.dropped:
-        say(f"{spent.dropped:,} rows dropped out of the results: they left the input or changed.")
-    if spent.failed > summary.failed:
-        say("Rows that failed when asked again keep their earlier answer.")
-    for kind, group in summary.failures.items():
-        example = one_line(group.example, 300)
-        say(f"  {kind}: {group.rows:,}, such as row {group.example_index}: {example}")
+    report_counts(summary)
     say(f"Results: {run.published.results}")
     if summary.failed:
         say(f"Errors:  {run.published.errors}")
@@ -51,9 +38,31 @@ def report(summary: Summary, run: Run, file: JobFile) -> None:
         say(advice)
 
 
+def report_counts(summary: Summary) -> None:
+    spent = summary.run
+    cost = "" if not spent.cost else f", {dollars(spent.cost)}"
+    say(
+        f"{summary.ok:,} ok, {summary.failed:,} failed, {summary.pending:,} pending. "
+        f"This run: {spent.ok + spent.failed:,} rows in {summary.seconds:,.1f} s, "
+        f"{spent.input_tokens + spent.output_tokens:,} tokens{cost}."
+    )
+    if summary.cached_tokens:
+        saved = (
+            f", which saved {dollars(summary.saved_by_caching)}" if summary.saved_by_caching else ""
+        )
+        say(f"The provider's cache served {summary.cached_tokens:,} input tokens{saved}.")
+    if spent.dropped:
+        say(f"{spent.dropped:,} rows dropped out of the results: they left the input or changed.")
+    if spent.failed > summary.failed:
+        say("Rows that failed when asked again keep their earlier answer.")
+    for kind, group in summary.failures.items():
+        example = one_line(group.example, 300)
+        say(f"  {kind}: {group.rows:,}, such as row {group.example_index}: {example}")
+
+
 def _preview(run: Run) -> None:
     results = run.published.results.open_parquet()
-    names = run.columns.telling
+    names = run.subject.columns.telling
     rows = next(results.iter_batches(_PREVIEW_ROWS, columns=names))
     table = Table(*(Column(Text(one_line(name, 30))) for name in names), box=box.SIMPLE_HEAD)
     console = Console(width=None if sys.stdout.isatty() else 120)

@@ -6,10 +6,11 @@ import click
 
 from rowcall.cli.exits import Exit
 from rowcall.cli.init import init
+from rowcall.cli.plan import plan
 from rowcall.cli.run import cancel, retry, run
-from rowcall.cli.terminal import say
 from rowcall.cli.worker import worker, workers
 from rowcall.errors import Paused, RowcallError
+from rowcall.report.terminal import say
 
 
 class _Commands(click.Group):
@@ -28,7 +29,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, run, retry, cancel, worker, workers],
+    commands=[init, plan, run, retry, cancel, worker, workers],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml",
 )

@@ -21,6 +21,7 @@ _broker = partial(
 )
 broker = _broker(help="Send the work to the workers on this Redis.")
 required_broker = _broker(required=True, help="The cluster's Redis, as redis://HOST:6379/0.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 detach = click.option("--detach", is_flag=True, help="Go on in the background.")
 allow_code = click.option(
     "--allow-code",

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from rowcall.cli import options
-from rowcall.cli.terminal import say
 from rowcall.errors import Kind
+from rowcall.report.terminal import say
 
 
 class _Indices(click.ParamType[list[int]]):
@@ -31,11 +31,15 @@ class _Indices(click.ParamType[list[int]]):
 @options.variant
 @options.broker
 @options.detach
+@options.allow_code
 @click.option(
     "--sample", type=click.IntRange(1), metavar="N", help="Run N random rows, as `sample`."
 )
 @click.option(
     "--yes", is_flag=True, help="Go on even if a changed setting makes many rows due again."
+)
+@click.option(
+    "--tick", is_flag=True, hidden=True, help="A scheduled run: the budget starts afresh."
 )
 def run(
     path: Path,
@@ -43,8 +47,10 @@ def run(
     name: str | None,
     broker: str | None,
     detach: bool,
+    allow_code: bool,
     sample: int | None,
     yes: bool,
+    tick: bool,
 ) -> None:
     """Send the rows that have no answer yet.
 
@@ -57,7 +63,13 @@ def run(
 
     file = JobFile(path)
     with file.locating():
-        checked = Run(file.job(overrides), name=name, sample=sample, crew=crew_for(broker))
+        checked = Run(
+            file.job(overrides),
+            name=name,
+            sample=sample,
+            crew=crew_for(broker, allow_code=allow_code),
+            new_budget=tick,
+        )
         attend(checked, file, yes=yes, detached=detach)
 
 
@@ -69,6 +81,7 @@ def run(
 @options.variant
 @options.broker
 @options.detach
+@options.allow_code
 @click.option(
     "--kind",
     "kinds",
@@ -86,6 +99,7 @@ def retry(
     name: str | None,
     broker: str | None,
     detach: bool,
+    allow_code: bool,
     kinds: tuple[str, ...],
     indices: tuple[list[int], ...],
     where: str | None,
@@ -105,7 +119,9 @@ def retry(
     with file.locating():
         again = Retry(file.job(overrides), [Kind(kind) for kind in kinds], chosen, where)
         attend(
-            Run(file.job(), name=name, retry=again, crew=crew_for(broker)), file, detached=detach
+            Run(file.job(), name=name, retry=again, crew=crew_for(broker, allow_code=allow_code)),
+            file,
+            detached=detach,
         )
 
 

@@ -1,7 +1,9 @@
 """Plan, execute and publish."""
 
+from rowcall.engine.budget import Account, Statement
 from rowcall.engine.changes import Change
-from rowcall.engine.crew import Crew, LocalCrew, unwritable
+from rowcall.engine.crew import Crew, LocalCrew, refuse_code, unwritable
+from rowcall.engine.estimate import Estimate, estimate
 from rowcall.engine.execute import Executor, collect_garbage_rarely
 from rowcall.engine.presence import cancel, posted_progress
 from rowcall.engine.progress import Progress, Tally
@@ -12,8 +14,10 @@ from rowcall.engine.run import Run
 from rowcall.engine.summary import Summary
 
 __all__ = [
+    "Account",
     "Change",
     "Crew",
+    "Estimate",
     "Executor",
     "LocalCrew",
     "Progress",
@@ -21,11 +25,14 @@ __all__ = [
     "Retry",
     "Row",
     "Run",
+    "Statement",
     "Summary",
     "Tally",
     "cancel",
     "collect_garbage_rarely",
+    "estimate",
     "posted_progress",
+    "refuse_code",
     "rows_from_table",
     "rows_to_table",
     "unwritable",

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowcall.engine.identify import NO_ID, identify
+from rowcall.engine.identify import NO_ID, Reader
 from rowcall.errors import JobError
 from rowcall.job import Job, Template, digest
-from rowcall.storage import ANSWERED, ID, Index, Ledger, Source
+from rowcall.storage import ANSWERED, ID, Index, Ledger
 
 MAIN = "_main"  # a variant's name cannot start with an underscore
 
@@ -46,24 +46,29 @@ class LastRun:
                 "or use `rowcall run` to ask every row anew."
             )
 
-    def change(self, job: Job, source: Source, index: Index) -> Change | None:
-        """Count the cost of any change, which takes a pass over the input."""
-        if self._note is None:
-            return None
-        settings = self.changed_settings(job) + ["prompt"] * (self._note["prompt"] != job.prompt)
-        if not settings:
-            return None
+    def edits(self, job: Job) -> list[str]:
+        reworded = self._note is not None and self._note["prompt"] != job.prompt
+        return self.changed_settings(job) + ["prompt"] * reworded
+
+    def answered(self, reader: Reader, index: Index) -> Iterator[np.ndarray]:
+        """Batch by batch, which rows have an answer under the settings of the last run."""
         template = Template(self._note["prompt"])
         try:
-            template.columns(source.schema.names)
+            reader.columns_of(template)
         except JobError:
-            template = job.template  # its columns were renamed, so the new one is the best guess
-        before = identify(source, template, bytes.fromhex(self._note["salt"]))
-        after = identify(source, job.template, digest(job.identity()))
+            template = reader.job.template  # its columns were renamed, so this is the best guess
+        for batch in reader.batches(template, bytes.fromhex(self._note["salt"])):
+            yield index.standing(batch.ids) == ANSWERED
+
+    def change(self, reader: Reader, index: Index) -> Change | None:
+        """Count the cost of any change, which takes a pass over the input."""
+        if not (settings := self.edits(reader.job)):
+            return None
         rows = 0
-        for old, new in zip(before, after, strict=True):
-            due = (index.standing(new.ids) < ANSWERED) & (new.ids != NO_ID)
-            rows += int((due & (index.standing(old.ids) == ANSWERED)).sum())
+        for answered, now in zip(self.answered(reader, index), reader.batches(), strict=True):
+            rows += int(
+                (answered & (index.standing(now.ids) < ANSWERED) & (now.ids != NO_ID)).sum()
+            )
         return Change(settings, rows) if rows else None
 
     def remember(self, job: Job) -> None:

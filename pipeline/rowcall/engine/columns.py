@@ -23,6 +23,7 @@ _BOOKKEEPING = {
     **{f"_{name}": name for name in TOKENS},
     "_cost": "cost",
     "_response": "response",
+    "_reasoning": "reasoning",
 }
 _ERRORS = {
     "kind": "kind",
@@ -36,26 +37,24 @@ _ERRORS = {
 class Columns:
     """Both tables' schemas, which follow from the job and the input's schema, never from data."""
 
-    def __init__(self, job: Job, source: pa.Schema) -> None:
+    def __init__(self, job: Job, source: pa.Schema, prompted: list[str]) -> None:
         self._shape = job.shape
         self._kept = list(dict.fromkeys(source.names if job.keep is None else job.keep))
         self._key = [job.key] if job.key else []
-        for setting, names in (("keep", self._kept), ("key", self._key)):
-            for name in names:
-                if name not in source.names:
-                    message = f"The input has no column '{name}'. {suggest(name, source.names)}"
-                    raise JobError(message, setting)
+        require_columns(self._kept, source, "keep")
+        require_columns(self._key, source, "key")
+        wanted = {"_transcript": job.transcript, "_logprobs": job.model.public().get("logprobs")}
+        self._own = _BOOKKEEPING | {name: name[1:] for name, on in wanted.items() if on}
         self.read = list(dict.fromkeys(self._kept + self._key))
         fields = job.shape.arrow if job.shape else pa.schema({FREE_TEXT: pa.string()})
         index = pa.field("_index", pa.int64())
-        for name in set(fields.names) & {index.name, *_BOOKKEEPING}:
+        for name in set(fields.names) & {index.name, *self._own}:
             raise JobError(
                 f"'{name}' is the name of one of rowcall's own columns. Rename the field.",
                 "fields" if job.fields else "schema",
             )
-        own = [*fields, index, *_from_record(_BOOKKEEPING)]
+        own = [*fields, index, *_from_record(self._own)]
         self.results = pa.schema([*_beside(own, map(source.field, self._kept)), *own])
-        prompted = job.template.columns(source.names)
         shown = [
             self.results.names[n]
             for n, name in enumerate(self._kept)
@@ -72,7 +71,7 @@ class Columns:
         else:
             fields = [pc.if_else(pc.equal(outcomes["status"], "ok"), outcomes["response"], None)]
         kept = inputs.select(self._kept).columns
-        own = outcomes.select(_BOOKKEEPING.values()).columns
+        own = outcomes.select(self._own.values()).columns
         return pa.table([*kept, *fields, inputs[ROW_INDEX], *own], schema=self.results)
 
     def errors_of(self, inputs: pa.Table, outcomes: pa.Table) -> pa.Table:
@@ -80,6 +79,13 @@ class Columns:
         details = outcomes.select(_ERRORS.values()).columns
         table = pa.table([*names, *details], schema=self.errors)
         return table.filter(pc.equal(outcomes["status"], "failed"))
+
+
+def require_columns(names: Iterable[str], source: pa.Schema, setting: str) -> None:
+    for name in names:
+        if name not in source.names:
+            message = f"The input has no column '{name}'. {suggest(name, source.names)}"
+            raise JobError(message, setting)
 
 
 def _from_record(names: dict[str, str]) -> list[pa.Field]:

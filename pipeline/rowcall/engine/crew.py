@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterable
+from contextlib import AsyncExitStack
 from typing import Protocol
 
 from rowcall import providers
+from rowcall.engine.budget import Account
 from rowcall.engine.execute import Executor
 from rowcall.engine.progress import Tally
 from rowcall.engine.row import Row
-from rowcall.errors import Paused, within
+from rowcall.errors import JobError, Paused, within
 from rowcall.job import Job
 from rowcall.storage import FileJournal, Ledger
 
@@ -30,7 +32,12 @@ class Crew(Protocol):
         """Bring into the ledger whatever an earlier run left with this crew."""
 
     async def work(
-        self, job: Job, settings: str, ledger: Ledger, batches: AsyncIterable[list[Row]]
+        self,
+        job: Job,
+        settings: str,
+        ledger: Ledger,
+        batches: AsyncIterable[list[Row]],
+        account: Account | None = None,
     ) -> None:
         """Ask for the rows and seal their records. Raises Paused if it cannot finish."""
 
@@ -39,7 +46,8 @@ class Crew(Protocol):
 
 
 class LocalCrew:
-    def __init__(self) -> None:
+    def __init__(self, *, allow_code: bool = False) -> None:
+        self._allow_code = allow_code
         self.tally = Tally()
         self._executor: Executor | None = None
 
@@ -48,6 +56,8 @@ class LocalCrew:
         return self._executor.activity if self._executor else ""
 
     def check(self, job: Job) -> None:
+        if not self._allow_code:
+            refuse_code(job)
         for setting, model in job.models.items():
             with within(setting):
                 providers.check_key(model)
@@ -56,21 +66,39 @@ class LocalCrew:
         """Nothing: local journals are sealed by every run, whatever its crew."""
 
     async def work(
-        self, job: Job, settings: str, ledger: Ledger, batches: AsyncIterable[list[Row]]
+        self,
+        job: Job,
+        settings: str,
+        ledger: Ledger,
+        batches: AsyncIterable[list[Row]],
+        account: Account | None = None,
     ) -> None:
         executor = self._executor = Executor(job, settings)
-        try:
-            journal = FileJournal(ledger, lambda error: executor.stop(unwritable(ledger, error)))
-            async with journal.writing():
-                await executor.run(batches, journal, self.tally)
-        finally:
-            await executor.close()
+
+        def halt(error: Paused | OSError) -> None:
+            executor.stop(unwritable(ledger, error) if isinstance(error, OSError) else error)
+
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(executor.close)
+            journal = await stack.enter_async_context(FileJournal(ledger, halt).writing())
+            if account and executor.purse:
+                await stack.enter_async_context(account.funding(executor.purse, halt))
+            await executor.run(batches, journal, self.tally)
         if executor.paused:
             raise executor.paused
 
     def stop(self, cause: Paused | None = None) -> None:
         if self._executor:
             self._executor.stop(cause)
+
+
+def refuse_code(job: Job) -> None:
+    """A job file is data, which may come from anyone. Only the operator can let it run code."""
+    if job.code:
+        raise JobError(
+            f"The job would run the Python code {', '.join(job.code)}. "
+            "If you trust it, add --allow-code."
+        )
 
 
 def unwritable(ledger: Ledger, error: OSError) -> Paused:

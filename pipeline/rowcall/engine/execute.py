@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import time
-from collections.abc import AsyncIterable, Iterable
+from collections.abc import AsyncIterable, Iterable, Sequence
 from contextlib import suppress
 
 from rowcall import providers
-from rowcall.agents import Notes, Pacer
+from rowcall.agents import Pacer
+from rowcall.engine.attachments import stand_in
+from rowcall.engine.budget import Paying, Purse
+from rowcall.engine.passage import Lane, Passage
 from rowcall.engine.progress import Tally
 from rowcall.engine.row import Row
-from rowcall.errors import Failure, Kind, Paused
-from rowcall.flow import Channel, Stopped, Ticket
+from rowcall.errors import Paused
+from rowcall.flow import Channel, Stopped
 from rowcall.job import Job
-from rowcall.providers import Reply, Request, Usage
-from rowcall.storage import Journal, Record, Status
+from rowcall.providers import Endpoint, Model, Request
+from rowcall.storage import Journal
+
+log = logging.getLogger(__name__)
+_WARM_UP_S = 15.0
 
 
 def collect_garbage_rarely() -> None:
@@ -30,12 +37,15 @@ class Executor:
 
     def __init__(self, job: Job, settings: str, *, pacer: Pacer | None = None) -> None:
         """`settings` is the short hash that marks each answer. Needs a running event loop."""
-        self.settings = settings
-        self.askers = [job.asker(model, pacer) for model in job.models.values()]
-        self.channels = [
-            Channel(providers.connect(model, timeout_s=job.limits.timeout), job.limits)
+        self._job, self._settings = job, settings
+        self.purse = Purse() if job.budget else None  # whoever runs the executor must fund it
+        self._lanes = [
+            Lane(job.asker(model, pacer), Channel(self._connect(model), job.limits))
             for model in job.models.values()
         ]
+        self.channels = [lane.channel for lane in self._lanes]
+        self._first: asyncio.Task[None] | None = None
+        self._warm_by = 0.0
 
     @property
     def paused(self) -> Paused | None:
@@ -53,10 +63,13 @@ class Executor:
         """Send nothing more. Requests in flight are awaited and kept."""
         for channel in self.channels:
             channel.stop(cause)
+        if self.purse:
+            self.purse.close()
 
     async def close(self) -> None:
-        for channel in self.channels:
+        for asker, channel in self._lanes:
             await channel.close()
+            await asker.close()
 
     async def run(
         self, batches: AsyncIterable[Iterable[Row]], journal: Journal, tally: Tally
@@ -72,96 +85,38 @@ class Executor:
         self, row: Row, journal: Journal, tally: Tally, group: asyncio.TaskGroup
     ) -> None:
         """Wait until the row may be sent, and only then give it a task. Raises Stopped."""
-        request = self.askers[0].opening(row.prompt)
-        ticket = await self.channels[0].admit(request, failed_before=row.failed_before)
-        group.create_task(_Passage(self, row, ticket, journal, tally).run(request))
+        if self._warm_by and self._first:
+            await asyncio.wait([self._first], timeout=self._warm_by - time.monotonic())
+            self._warm_by = 0
+        asker, channel = self._lanes[0]
+        request = asker.opening(row.prompt, [*map(stand_in, row.files)] if row.files else ())
+        ticket = await channel.admit(request, failed_before=row.failed_before)
+        passage = Passage(row, ticket, self._settings, journal, tally)
+        task = group.create_task(self._see_through(passage, row, request))
+        if self._first is None:
+            self._first = task
+            # A provider caches a prefix only once it has answered it, so the rest wait for that.
+            if hasattr(providers, "caches_prefix") and providers.caches_prefix(
+                self._job.model, request
+            ):
+                self._warm_by = time.monotonic() + _WARM_UP_S
 
-
-class _Passage:
-    """One row on its way to a final record. Each record holds what was spent since the last."""
-
-    def __init__(
-        self, executor: Executor, row: Row, ticket: Ticket, journal: Journal, tally: Tally
-    ) -> None:
-        self._executor, self._row, self._ticket = executor, row, ticket
-        self._journal, self._tally = journal, tally
-        self._since = time.monotonic()
-        self._attempts_recorded = 0
-        self._reply: Reply | None = None  # the latest
-        self._unrecorded: Usage | None = None
-
-    async def run(self, request: Request) -> None:
-        first = self._ticket
+    async def _see_through(self, passage: Passage, row: Row, request: Request) -> None:
         try:
-            try:
-                answer = await self._ask(request)
-            except Failure as failure:
-                await self._record("failed", failure=failure)
-                self._tally.failed += 1
-                first.finish(failed=True)
-            else:
-                await self._record("ok", answer=answer)
-                self._tally.ok += 1
-                first.finish(failed=False)
-        except Stopped as stopped:
-            self._executor.stop(self._executor.paused)
-            if self._unrecorded or self._ticket.attempts or self._ticket.troubled:
-                trouble = Failure(Kind.SERVER, str(stopped)) if self._ticket.troubled else None
-                await self._record("pending", failure=trouble)
-        finally:
-            first.release()
-            self._ticket.release()
+            failure = await passage.run(self._lanes, request)
+        except Stopped:
+            self.stop(self.paused)
+        except Paused as paused:
+            self.stop(paused)
+        except Exception as error:  # a bug must not cost the other rows their paid answers
+            log.debug("row %d broke", row.number, exc_info=True)
+            self.stop(Paused(f"Row {row.number} met a fault in rowcall: {error!r}"[:500]))
+        else:
+            if failure and failure.kind in self._job.pause_on:
+                self.stop(Paused(f"Row {row.number} failed ({failure.kind}): {failure}"))
 
-    async def _ask(self, request: Request) -> str | None:
-        askers, channels = self._executor.askers, self._executor.channels
-        try:
-            return await askers[0].converse(request, self._send, Notes(), {})
-        except Failure:
-            if len(channels) == 1:
-                raise
-        await self._record("pending")
-        # The first slot is held until here, so that rows cannot pile up before a slow fallback.
-        first = self._ticket
-        self._ticket = await channels[1].admit(request, failed_before=self._row.failed_before)
-        first.release()
-        self._attempts_recorded, self._reply = 0, None
-        return await askers[1].converse(request, self._send, Notes(), {})
-
-    async def _send(self, request: Request) -> Reply:
-        if self._unrecorded:
-            await self._record("pending")
-        self._reply = reply = await self._ticket.send(request)
-        self._unrecorded = reply.usage
-        return reply
-
-    async def _record(
-        self, status: Status, answer: str | None = None, failure: Failure | None = None
-    ) -> None:
-        now, usage, reply = time.monotonic(), self._unrecorded or Usage(), self._reply
-        record = Record(
-            self._row.id,
-            status,
-            time.time_ns() // 1000,
-            now - self._since,
-            self._ticket.attempts - self._attempts_recorded,
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cached_tokens,
-            usage.reasoning_tokens,
-            usage.cost_usd,
-            self._executor.settings,
-            reply.model if reply else None,
-            reply.text if reply else None,
-            answer,
-            self._row.replaces,
-        )
-        if failure:
-            record = record._replace(
-                kind=failure.kind.value,
-                message=str(failure),
-                http_status=failure.status,
-                issues=[issue._asdict() for issue in failure.issues],
-            )
-        self._since, self._attempts_recorded, self._unrecorded = now, self._ticket.attempts, None
-        self._tally.usage.add(usage)
-        await self._journal.append(record)
+    def _connect(self, model: Model) -> Sequence[Endpoint]:
+        endpoints = providers.connect(model, timeout_s=self._job.limits.timeout)
+        if self._job.budget and self.purse:
+            return [Paying(endpoint, model, self._job.budget, self.purse) for endpoint in endpoints]
+        return endpoints

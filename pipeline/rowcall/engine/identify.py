@@ -1,23 +1,37 @@
 """Give each row the id under which its answer is stored.
 
-An id is a fingerprint of the job's identity and the row's rendered prompt. The n-th of several
-equal rows has n mixed in, so that each has an answer of its own. Position plays no other part.
-Changing any of this makes every stored answer due again.
+An id is a fingerprint of the job's identity and of the row's rendered prompt, attachments and
+validated cells. The n-th of several equal rows has n mixed in, so that each has an answer of its
+own, unless the job dedupes. Position plays no other part. Changing any of this makes every stored
+answer due again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from hashlib import sha256
 from typing import NamedTuple
 
 import numpy as np
+import orjson
+import pyarrow as pa
 
+from rowcall.engine.attachments import Attacher
+from rowcall.engine.row import FileRef
+from rowcall.engine.seen import Seen
 from rowcall.errors import Failure
-from rowcall.job import Template
-from rowcall.storage import ID, ID_BYTES, ROW_INDEX, Source, rows_per_chunk
+from rowcall.job import Job, Template, digest
+from rowcall.storage import ID, ID_BYTES, ROW_INDEX, Ledger, Source, rows_per_chunk
 
-NO_ID = bytes(ID_BYTES)  # for a row that has no prompt
+NO_ID = bytes(ID_BYTES)  # for a row that cannot be asked
+_BATCH_ROWS, _BATCH_ROWS_WITH_FILES = 2048, 128
+
+
+class Extras(NamedTuple):
+    """What a row carries beside its prompt."""
+
+    cells: bytes | None = None
+    files: Sequence[FileRef] = ()
 
 
 class Identified(NamedTuple):
@@ -26,39 +40,75 @@ class Identified(NamedTuple):
     indices: np.ndarray
     ids: np.ndarray
     prompts: list[str | Failure]
+    extras: list[Extras] | None
+    repeats: np.ndarray  # whether an equal row came before, unless the job dedupes
 
 
-def identify(source: Source, template: Template, salt: bytes) -> Iterator[Identified]:
-    seen = _Seen()
-    columns = template.columns(source.schema.names)
-    for table in source.batches(columns, rows_per_chunk(source.row_bytes, 2048)):
-        prompts = template.render_all(table.select(columns))
-        fingerprints = bytearray().join(
-            sha256(salt + prompt.encode()).digest()[:ID_BYTES] if isinstance(prompt, str) else NO_ID
-            for prompt in prompts
-        )
-        halves = np.frombuffer(fingerprints, "<u8").reshape(-1, 2)
-        rendered = halves.any(axis=1)
-        halves[rendered, 1] ^= seen.count_and_add(halves[rendered, 0])
-        yield Identified(table[ROW_INDEX].to_numpy(), np.frombuffer(fingerprints, ID), prompts)
+class Reader:
+    """Reads a job's input as rows to ask. Making one checks the job against the input's columns."""
+
+    def __init__(self, job: Job, source: Source, ledger: Ledger) -> None:
+        self.job, self.source = job, source
+        self._attacher = Attacher(job.attach, source.schema, ledger) if job.attach else None
+        self._validated = job.validated_columns(source.schema.names)
+        self.prompted = self.columns_of(job.template)
+
+    def columns_of(self, template: Template) -> list[str]:
+        if self._attacher and not template.variables:
+            return []  # one question about many files
+        return template.columns(self.source.schema.names)
+
+    def batches(
+        self, template: Template | None = None, salt: bytes | None = None
+    ) -> Iterator[Identified]:
+        """By default, under the job's own template and identity."""
+        template, salt = template or self.job.template, salt or digest(self.job.identity())
+        prompted, seen = self.columns_of(template), Seen()
+        attached = self._attacher.columns if self._attacher else []
+        columns = list(dict.fromkeys([*prompted, *self._validated, *attached]))
+        most = _BATCH_ROWS_WITH_FILES if attached else _BATCH_ROWS
+        for table in self.source.batches(columns, rows_per_chunk(self.source.row_bytes, most)):
+            prompts = template.render_all(table.select(prompted)) or [template.render({})] * len(
+                table
+            )
+            extras = self._extras(table, prompts) if self._validated or attached else None
+            fingerprints = _fingerprints(salt, prompts, extras)
+            halves = np.frombuffer(fingerprints, "<u8").reshape(-1, 2)
+            ordinals = np.zeros(len(table), np.uint64)
+            if not self.job.dedupe:
+                askable = halves.any(axis=1)
+                ordinals[askable] = seen.count_and_add(halves[askable, 0])
+                halves[:, 1] ^= ordinals
+            ids = np.frombuffer(fingerprints, ID)
+            yield Identified(table[ROW_INDEX].to_numpy(), ids, prompts, extras, ordinals > 0)
+
+    def _extras(self, table: pa.Table, prompts: list[str | Failure]) -> list[Extras]:
+        """A row whose attachment fails gets that failure in place of its prompt."""
+        extras = [Extras()] * len(table)
+        if self._validated:
+            rows = table.select(self._validated).to_pylist()
+            extras = [Extras(orjson.dumps(row, default=str)) for row in rows]
+        for n, files in enumerate(self._attacher.refs(table) if self._attacher else ()):
+            if isinstance(files, Failure):
+                prompts[n] = files
+            else:
+                extras[n] = Extras(extras[n].cells, files)
+        return extras
 
 
-class _Seen:
-    """Counts how often each key has come before, at 8 bytes a key where a dict would take 100."""
+def _fingerprints(
+    salt: bytes, prompts: list[str | Failure], extras: list[Extras] | None
+) -> bytearray:
+    tails = [b""] * len(prompts) if extras is None else map(_tail, extras)
+    return bytearray().join(
+        sha256(salt + prompt.encode() + tail).digest()[:ID_BYTES]
+        if isinstance(prompt, str)
+        else NO_ID
+        for prompt, tail in zip(prompts, tails, strict=True)
+    )
 
-    def __init__(self) -> None:
-        self._runs: list[np.ndarray] = []  # each sorted, and merged to stay few
 
-    def count_and_add(self, keys: np.ndarray) -> np.ndarray:
-        order = np.argsort(keys, kind="stable")
-        run = keys[order]
-        earlier = np.arange(len(run)) - np.searchsorted(run, run)
-        for older in self._runs:
-            earlier += np.searchsorted(older, run, "right") - np.searchsorted(older, run)
-        while self._runs and len(self._runs[-1]) <= len(run):
-            run = np.concatenate([self._runs.pop(), run])
-            run.sort(kind="stable")
-        self._runs.append(run)
-        counts = np.empty(len(keys), np.uint64)
-        counts[order] = earlier
-        return counts
+def _tail(extras: Extras) -> bytes:
+    # No UTF-8 text holds the byte 0xff, so no prompt can pass for a prompt with extras.
+    parts = [extras.cells or b"", *(file.digest.encode() for file in extras.files)]
+    return b"\xff" + b"\xff".join(parts)

@@ -4,25 +4,52 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rowcall.engine.identify import NO_ID, Identified, identify
+from rowcall.engine.identify import NO_ID, Identified, Reader
 from rowcall.engine.row import Row
+from rowcall.engine.seen import Seen
 from rowcall.errors import Failure, Kind
-from rowcall.job import Job, digest
-from rowcall.storage import ANSWERED, FAILED, ID, ID_BYTES, TROUBLED, UNASKED, Index, Source
+from rowcall.job import Template
+from rowcall.storage import ANSWERED, FAILED, ID, ID_BYTES, TROUBLED, UNASKED, Index
 
 # Which rows of a batch to send, given their input indices and their standing in the ledger.
 Selector = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_SENT_AGAIN = [UNASKED, TROUBLED, *(FAILED[kind] for kind in Kind if kind.transient)]
+_SENT_AGAIN = [UNASKED, TROUBLED, *(FAILED[k] for k in Kind if k.transient or k is Kind.INPUT)]
 
 
 def unanswered(indices: np.ndarray, standing: np.ndarray) -> np.ndarray:
-    """Rows with no answer yet, and those whose failure was transient."""
+    """Rows with no answer yet, and those whose failure may not happen again."""
     return np.isin(standing, _SENT_AGAIN)
+
+
+class Step(NamedTuple):
+    """A batch of the input, with what the plan made of it."""
+
+    batch: Identified
+    standing: np.ndarray
+    due: np.ndarray
+
+    def rows(self) -> list[Row]:
+        batch, due = self.batch, self.due
+        ids, width = batch.ids.tobytes().hex(), 2 * ID_BYTES
+        facts = (np.flatnonzero(due), batch.indices[due], self.standing[due])
+        return [
+            Row(
+                ids[n * width : (n + 1) * width],
+                number,
+                prompt,
+                was not in (UNASKED, ANSWERED),
+                was == ANSWERED,
+                *(batch.extras[n] if batch.extras else ()),
+            )
+            for n, number, was in zip(*(fact.tolist() for fact in facts), strict=True)
+            if isinstance(prompt := batch.prompts[n], str)
+        ]
 
 
 class Plan:
@@ -32,56 +59,55 @@ class Plan:
     """
 
     def __init__(
-        self, source: Source, job: Job, index: Index, select: Selector, asked: Job
+        self,
+        reader: Reader,
+        index: Index,
+        select: Selector = unanswered,
+        wording: Template | None = None,
     ) -> None:
-        """Rows are stored under `job` and worded by `asked`, which differ only in a retry."""
-        self.source = source
-        self.ids = np.empty(source.rows, ID)
-        self.first_asked = np.zeros(source.rows, bool)
+        """With `wording`, a retry words rows anew, while they keep the ids of the job itself."""
+        self.source = reader.source
+        self.ids = np.empty(self.source.rows, ID)
+        self.first_asked = np.zeros(self.source.rows, bool)
         self.due = self.skipped = self._walked = 0
         self.complete = False  # whether every due row has been handed out
-        self._unrendered = [pa.array([], pa.string()).dictionary_encode()]
+        self._unaskable = [pa.array([], pa.string()).dictionary_encode()]
         self._index, self._select = index, select
-        self._batches = identify(source, job.template, digest(job.identity()))
-        reworded = asked.prompt != job.prompt
+        self._handed_out = Seen() if reader.job.dedupe else None
+        self._batches = reader.batches()
         self._wordings: Iterator[Identified | None] = (
-            identify(source, asked.template, b"") if reworded else repeat(None)
+            reader.batches(wording) if wording else repeat(None)
         )
 
-    def next_rows(self) -> list[Row] | None:
-        """The due rows of the next batch, which may be none. None at the end of the input."""
+    def step(self) -> Step | None:
+        """The next batch, or None at the end of the input."""
         if (batch := self._walk()) is None:
             self.complete = True
             return None
         standing = self._index.standing(batch.ids)
         due = self._select(batch.indices, standing) & (batch.ids != NO_ID)
+        if reworded := next(self._wordings):
+            batch = batch._replace(prompts=reworded.prompts)
+            due &= reworded.ids != NO_ID
         self.first_asked[self._walked - len(due) : self._walked] = due & (standing < ANSWERED)
-        prompts = (next(self._wordings) or batch).prompts
-        ids, width = batch.ids.tobytes().hex(), 2 * ID_BYTES
-        (places,) = np.nonzero(due)
-        rows = [
-            Row(
-                ids[n * width : (n + 1) * width],
-                number,
-                prompt,
-                was not in (UNASKED, ANSWERED),
-                was == ANSWERED,
-            )
-            for n, number, was in zip(
-                places.tolist(), batch.indices[due].tolist(), standing[due].tolist(), strict=True
-            )
-            if isinstance(prompt := prompts[n], str)
-        ]
-        self.due += len(rows)
-        self.skipped += len(due) - len(rows)
-        return rows
+        if self._handed_out:
+            due[due] = self._handed_out.count_and_add(batch.ids[due]) == 0
+        self.due += int(due.sum())
+        self.skipped += int((~due).sum())
+        return Step(batch, standing, due)
+
+    def next_rows(self) -> list[Row] | None:
+        """The due rows of the next batch, which may be none. None at the end of the input."""
+        step = self.step()
+        return step.rows() if step else None
 
     def finish(self) -> pa.ChunkedArray:
-        """Walk what is left. Returns why each row has no prompt, or null if it has one."""
+        """Walk what is left. Returns why each row cannot be asked, or null if it can."""
         del self._index  # it is large, and publishing has no use for it
+        self._handed_out = None
         while self._walk():
             pass
-        return pa.chunked_array(self._unrendered)
+        return pa.chunked_array(self._unaskable)
 
     def _walk(self) -> Identified | None:
         if (batch := next(self._batches, None)) is None:
@@ -89,5 +115,5 @@ class Plan:
         self.ids[self._walked : self._walked + len(batch.ids)] = batch.ids
         self._walked += len(batch.ids)
         reasons = [str(p) if isinstance(p, Failure) else None for p in batch.prompts]
-        self._unrendered.append(pa.array(reasons, pa.string()).dictionary_encode())
+        self._unaskable.append(pa.array(reasons, pa.string()).dictionary_encode())
         return batch

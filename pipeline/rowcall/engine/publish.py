@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,9 +12,10 @@ import pyarrow.parquet as pq
 from rowcall.engine.columns import Columns
 from rowcall.engine.plan import Plan
 from rowcall.engine.published import Published
-from rowcall.engine.summary import FailureGroup, Summary
+from rowcall.engine.summary import FailureGroup, Spending, Summary
 from rowcall.errors import Kind, Paused
-from rowcall.storage import ROW_INDEX, TOKENS, outcomes, rows_per_chunk
+from rowcall.job import Job
+from rowcall.storage import ROW_INDEX, TOKENS, Location, outcomes, rows_per_chunk
 
 
 class InputChanged(Paused):
@@ -20,41 +23,91 @@ class InputChanged(Paused):
         super().__init__("The input changed during the run. All answers so far are kept.")
 
 
-def publish(plan: Plan, columns: Columns, published: Published) -> Summary:
-    """Stream both tables into place, and return their counts."""
-    source, ledger, unrendered = plan.source, published.ledger, plan.finish()
+def publish(plan: Plan, job: Job, columns: Columns, published: Published) -> Summary:
+    """Stream the tables into place, and return their counts."""
+    source, ledger, unaskable = plan.source, published.ledger, plan.finish()
     rows = rows_per_chunk(source.row_bytes + ledger.record_bytes(), 65_536)
     summary, start = Summary(rows=source.rows), 0
-    with (
-        published.results.replacing() as results_file,
-        published.errors.replacing() as errors_file,
-        pq.ParquetWriter(results_file, columns.results, compression="zstd") as results,
-        pq.ParquetWriter(errors_file, columns.errors, compression="zstd") as errors,
-    ):
-        pairs = zip(
-            source.batches(columns.read, rows), outcomes(ledger, plan.ids, rows), strict=True
-        )
-        for inputs, found in pairs:
-            settled = _settle(found, unrendered.slice(start, len(found)).cast(pa.string()))
-            results.write_table(columns.results_of(inputs, settled))
-            if len(failed := columns.errors_of(inputs, settled)):
-                errors.write_table(failed)
-            _count(summary, inputs, settled, plan.first_asked[start : start + len(found)])
-            start += len(found)
+    with ExitStack() as stack:
+        results = _Sheet(stack, published.results, columns.results)
+        errors = _Sheet(stack, published.errors, columns.errors)
+        chances = _Sheet(stack, published.probabilities, None)
+        incidents = _Sheet(stack, published.security_log, None)
+        stretches = outcomes(ledger, plan.ids, rows)
+        for inputs, found in zip(source.batches(columns.read, rows), stretches, strict=True):
+            settled = _settle(found.rows, unaskable.slice(start, len(inputs)).cast(pa.string()))
+            results.write(columns.results_of(inputs, settled))
+            errors.write(columns.errors_of(inputs, settled))
+            if len(refused := found.records.filter(found.records["refused_calls"].is_valid())):
+                incidents.write(_incidents(inputs, refused, start))
+            if job.gives_probabilities:
+                chances.write(_probabilities(inputs, settled, job))
+            _count(summary, inputs, settled, plan.first_asked[start : start + len(inputs)])
+            _add_spending(summary, found.records)
+            start += len(inputs)
         # Rows are matched to their ids by position, which holds only if both passes saw one input.
         if source.changed():
             raise InputChanged
+    for sheet in (chances, incidents):
+        sheet.remove_if_unused()
     return summary
 
 
-def _settle(found: pa.Table, unrendered: pa.ChunkedArray) -> pa.Table:
+class _Sheet:
+    """A Parquet file that is put in place when the stack closes. With no schema, it is optional."""
+
+    def __init__(self, stack: ExitStack, file: Location, schema: pa.Schema | None) -> None:
+        self._stack, self._file = stack, file
+        self._writer = None if schema is None else self._open(schema)
+
+    def write(self, table: pa.Table) -> None:
+        self._writer = self._writer or self._open(table.schema)
+        if len(table):
+            self._writer.write_table(table)
+
+    def remove_if_unused(self) -> None:
+        if self._writer is None:
+            self._file.delete()
+
+    def _open(self, schema: pa.Schema) -> pq.ParquetWriter:
+        sink = self._stack.enter_context(self._file.replacing())
+        return self._stack.enter_context(pq.ParquetWriter(sink, schema, compression="zstd"))
+
+
+def _probabilities(inputs: pa.Table, settled: pa.Table, job: Job) -> pa.Table:
+    from rowcall.engine.probabilities import probabilities_of
+
+    ok = pc.equal(settled["status"], "ok")
+    indices = inputs[ROW_INDEX].filter(ok).combine_chunks()
+    return probabilities_of(indices, settled["probabilities"].filter(ok), job)
+
+
+def _incidents(inputs: pa.Table, records: pa.Table, start: int) -> pa.Table:
+    calls = records["refused_calls"].combine_chunks()
+    owners, each = records.take(pc.list_parent_indices(calls)), calls.flatten()
+    indices = inputs[ROW_INDEX].take(pc.subtract(owners["row"], start))
+    details = {name: each.field(name) for name in ("tool", "arguments")}
+    return pa.table({"_index": indices, "at": owners["at"], "model": owners["model"]} | details)
+
+
+def _add_spending(summary: Summary, records: pa.Table) -> None:
+    billed = records.filter(records["model"].is_valid())
+    billed = billed.append_column("priced", billed["cost"].is_valid())
+    sums = [(name, "sum") for name in (*TOKENS, "cost")]
+    for group in billed.group_by(["model", "priced"]).aggregate(sums).to_pylist():
+        spent = Spending(**{name: group[f"{name}_sum"] for name, _ in sums})
+        summary.add(spent)
+        summary.models.setdefault(group["model"], Spending()).add(spent)
+
+
+def _settle(found: pa.Table, unaskable: pa.ChunkedArray) -> pa.Table:
     """Fill in the rows that the ledger does not settle: those with no prompt, and pending ones."""
-    no_prompt = unrendered.is_valid()
+    no_prompt = unaskable.is_valid()
     status = pc.if_else(no_prompt, "failed", found["status"].fill_null("pending"))
     changes = {
         "status": status,
         "kind": pc.if_else(no_prompt, Kind.INPUT.value, found["kind"]),
-        "message": pc.coalesce(unrendered, found["message"]),
+        "message": pc.coalesce(unaskable, found["message"]),
         "at": pc.if_else(pc.equal(status, "pending"), None, found["at"]),
     }
     return pa.table({name: changes.get(name, found[name]) for name in found.column_names})
@@ -67,10 +120,6 @@ def _count(summary: Summary, inputs: pa.Table, settled: pa.Table, first_asked: n
     summary.pending += int((~ok & ~failed).sum())
     summary.run.first_asked += int((first_asked & (ok | failed)).sum())
     summary.run.first_asked_failed += int((first_asked & failed).sum())
-    for name in TOKENS:
-        setattr(summary, name, getattr(summary, name) + pc.sum(settled[name]).as_py())
-    if (cost := pc.sum(settled["cost"]).as_py()) is not None:
-        summary.cost = (summary.cost or 0) + cost
     summary.settings |= dict.fromkeys(settled["settings"].drop_null().unique().to_pylist())
     failures = settled.select(["kind", "message"]).append_column("index", inputs[ROW_INDEX])
     groups = failures.filter(failed).group_by("kind", use_threads=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from rowcall.engine.changes import MAIN
 from rowcall.engine.summary import Summary
 from rowcall.errors import JobError
 from rowcall.job import JobFile
@@ -27,6 +28,7 @@ class Published:
         self.errors = self.folder / "errors.parquet"
         self.probabilities = self.folder / "probabilities.parquet"
         self.security_log = self.folder / "security.parquet"
+        self.account = self.ledger.root / "budget" / f"{name or MAIN}.json"
         self.summary_file = self.folder / "summary.json"
 
     @classmethod

@@ -8,8 +8,9 @@ from collections.abc import AsyncIterator, Callable
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from rowcall import providers
+from rowcall.engine.budget import Account
 from rowcall.engine.changes import Change, LastRun
-from rowcall.engine.columns import Columns
 from rowcall.engine.crew import Crew, LocalCrew, unwritable
 from rowcall.engine.plan import Plan, Selector, unanswered
 from rowcall.engine.presence import present
@@ -18,10 +19,12 @@ from rowcall.engine.publish import InputChanged, publish
 from rowcall.engine.published import Published
 from rowcall.engine.retry import Retry
 from rowcall.engine.row import Row
+from rowcall.engine.subject import Subject
 from rowcall.engine.summary import Spending, Summary
 from rowcall.errors import JobError, Paused
 from rowcall.job import Job, digest
-from rowcall.storage import Index, Location, Source, hold, seal_leftovers
+from rowcall.providers import Usage
+from rowcall.storage import Index, Location, hold, seal_leftovers
 
 
 class Run:
@@ -35,20 +38,18 @@ class Run:
         sample: int | None = None,
         retry: Retry | None = None,
         crew: Crew | None = None,
+        new_budget: bool = False,
     ) -> None:
         self._began = time.monotonic()
         self.job, self.asked = job, retry.asked if retry else job
         self._retry, self._crew = retry, crew or LocalCrew()
-        output = Location(job.output)
-        self.published = Published(output, name or ("sample" if sample else None))
+        self.published = Published(Location(job.output), name or ("sample" if sample else None))
         self.ledger = self.published.ledger
-        self._source = Source(Location(job.input), output, sample)
-        for file in (self.published.results, self.published.errors):
-            if self._source.reads(file):
-                raise JobError(f"It would overwrite the input {file}. Choose another.", "output")
-        self._check_columns()
-        if retry:
-            retry.check(job, self._source.rows)
+        self.subject = Subject(job, self.published, sample)
+        self._wording = self.asked.template if self.asked.prompt != job.prompt else None
+        if self._wording:
+            self.subject.reader.columns_of(self._wording)
+        self._new_budget = new_budget
         self._crew.check(self.asked)
         self._plan: Plan | None = None
         self._activity = "reading the ledger"
@@ -59,7 +60,7 @@ class Run:
     def progress(self) -> Progress:
         skipped = self._plan.skipped if self._plan else 0
         activity = self._activity or self._crew.activity
-        return Progress(self._source.rows, skipped, self._crew.tally, activity)
+        return Progress(self.subject.source.rows, skipped, self._crew.tally, activity)
 
     def interrupt(self) -> None:
         """Send nothing more, keep the requests in flight, and publish."""
@@ -92,36 +93,40 @@ class Run:
         except OSError as error:
             raise unwritable(self.ledger, error) from error
 
-    def _check_columns(self) -> None:
-        self.asked.template.columns(self._source.schema.names)
-        self.columns = Columns(self.job, self._source.schema)
-
     def _open(self) -> None:
         self.ledger.open()
         seal_leftovers(self.ledger)
         self._last = LastRun(self.ledger, self.published.name)
+        self.subject.accumulate()
+        if self._new_budget:
+            self.published.account.delete()
 
     def _make_plan(self, approve: Callable[[Change], None]) -> Plan:
         index = Index(self.ledger)
         select: Selector = unanswered
         if self._retry:
+            self._retry.check(self.job, self.subject.source.rows)
             self._last.require_same(self.job)
             if self._retry.where:
-                self._publish(Plan(self._source, self.job, index, select, self.job))
+                self._publish(Plan(self.subject.reader, index))
             select = self._retry.selector(self.ledger, self.published.results)
-        elif change := self._last.change(self.job, self._source, index):
+        elif change := self._last.change(self.subject.reader, index):
             approve(change)
         self._last.remember(self.job)
-        return Plan(self._source, self.job, index, select, self.asked)
+        return Plan(self.subject.reader, index, select, self._wording)
 
     async def _work(self, plan: Plan) -> None:
-        if self._interrupted:
-            return
         asking = self.asked.asking()
         settings = digest(asking).hex()[:8]
         await asyncio.to_thread(self.ledger.set_note, "settings", settings, asking)
+        budget = self.asked.budget
+        account = (
+            await asyncio.to_thread(Account, budget, self.published.account) if budget else None
+        )
+        if self._interrupted:
+            return
         self._activity = ""
-        work = self._crew.work(self.asked, settings, self.ledger, self._due(plan))
+        work = self._crew.work(self.asked, settings, self.ledger, self._due(plan), account)
         self._working = asyncio.create_task(work)
         try:
             await self._working
@@ -167,7 +172,12 @@ class Run:
             summary.outcome = "finished" if summary.within(self.asked.tolerate) else "failed"
             if self._retry:
                 self._retry.finished(self.ledger)
+            if not summary.pending:
+                self.published.account.delete()
         summary.settings = {name: self.ledger.note("settings", name) for name in summary.settings}
+        if summary.cached_tokens and (price := providers.price_of(self.job.model)):
+            cached = Usage(summary.cached_tokens, cached_tokens=summary.cached_tokens)
+            summary.saved_by_caching = price.of(Usage(summary.cached_tokens)) - price.of(cached)
         summary.job = self.job.public()
         summary.seconds = round(time.monotonic() - self._began, 3)
         summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
@@ -176,11 +186,11 @@ class Run:
 
     def _publish(self, plan: Plan) -> Summary:
         """Publish the input as it is now, which may not be the one that was planned."""
-        if self._source.changed():
+        subject = self.subject
+        if subject.source.changed():
             self._paused = self._paused or InputChanged()
-            self._source = self._source.reopened()
-            self._check_columns()
-            plan = Plan(self._source, self.job, Index(self.ledger, ()), unanswered, self.job)
-        summary = publish(plan, self.columns, self.published)
+            subject.reopen()
+            plan = Plan(subject.reader, Index(self.ledger, ()))
+        summary = publish(plan, self.job, subject.columns, self.published)
         summary.run.dropped = self._last.dropped(self.job, plan.ids)
         return summary

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from rowcall.storage import TOKENS
+
 
 class FailureGroup(BaseModel):
     rows: int
@@ -18,7 +20,15 @@ class Spending(BaseModel):
     output_tokens: int = 0
     cached_tokens: int = 0
     reasoning_tokens: int = 0
-    cost: float | None = None
+    cost: float | None = None  # in US dollars; None if any part of it is unknown
+
+    def add(self, other: Spending) -> None:
+        if other.input_tokens + other.output_tokens == 0 and other.cost is None:
+            return
+        unknown = other.cost is None or (self.cost is None and self.input_tokens > 0)
+        self.cost = None if unknown else (self.cost or 0) + (other.cost or 0)
+        for name in TOKENS:
+            setattr(self, name, getattr(self, name) + getattr(other, name))
 
 
 class ThisRun(Spending):
@@ -41,6 +51,8 @@ class Summary(Spending):
     seconds: float = 0
     finished_at: str = ""
     failures: dict[str, FailureGroup] = {}
+    models: dict[str, Spending] = {}
+    saved_by_caching: float | None = None  # in US dollars, by the model's price
     run: ThisRun = ThisRun()
     settings: dict[str, Any] = {}  # what each value of `_settings` stands for
     job: dict[str, Any] = {}

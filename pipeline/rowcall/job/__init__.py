@@ -1,9 +1,22 @@
 """The job and its file."""
 
 from rowcall.job.attach import DEFAULT_MAX_SIDE, Attach
+from rowcall.job.budget import Budget
 from rowcall.job.file import JobFile
 from rowcall.job.job import Job, digest
 from rowcall.job.judging import Judging
+from rowcall.job.paths import anchor
 from rowcall.job.template import Template, cells
 
-__all__ = ["DEFAULT_MAX_SIDE", "Attach", "Job", "JobFile", "Judging", "Template", "cells", "digest"]
+__all__ = [
+    "DEFAULT_MAX_SIDE",
+    "Attach",
+    "Budget",
+    "Job",
+    "JobFile",
+    "Judging",
+    "Template",
+    "anchor",
+    "cells",
+    "digest",
+]

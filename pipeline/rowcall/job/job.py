@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import orjson
 from pydantic import Field, field_validator, model_validator
 
+from rowcall import providers
 from rowcall.errors import Failure, JobError, Kind
 from rowcall.flow import Limits
 from rowcall.job.asking import Example
 from rowcall.job.attach import Attach
+from rowcall.job.budget import Budget
 from rowcall.job.judging import Judging
 from rowcall.job.template import Template
 
@@ -31,6 +35,7 @@ class Job(Judging):
     )
     limits: Limits = Field(Limits(), description="Limits on requests; all are optional.")
     tolerate: float = Field(0, ge=0, le=1, description="The share of rows that may fail.")
+    budget: Budget | None = Field(None, description="The most that the job may spend.")
     pause_on: list[Kind] = Field([], description="Pause at the first failure of these kinds.")
     dedupe: bool = Field(False, description="Send equal requests once.")
     accumulate: bool = Field(False, description="Keep rows that leave the input, by `key`.")
@@ -46,6 +51,13 @@ class Job(Judging):
         self.template  # noqa: B018 - compiling it is the check
         if self.accumulate and not self.key:
             raise JobError("Add `key`, the column by which a row replaces another.", "accumulate")
+        for setting, model in self.models.items():
+            if self.budget and self.budget.unit == "usd" and not providers.price_of(model):
+                raise JobError(
+                    f"The price of {model.name} is not known. Give it, per million tokens, as "
+                    f"{setting}.price: {{input: 0.5, output: 2}}, or set the budget in tokens.",
+                    "budget",
+                )
         return self
 
     @cached_property
@@ -54,10 +66,18 @@ class Job(Judging):
 
     def identity(self) -> dict[str, Any]:
         """The template and the attachments are not here: each row's fingerprint takes them in."""
-        values = {
+        values: dict[str, Any] = {
             "revision": self.revision,
             "max_side": [attach.max_side for attach in self.attach if attach.max_side],
         }
+        if (
+            self.model.provider == "local"
+            and not self.output.startswith("s3://")
+            and Path(self.model.name).is_absolute()
+        ):
+            # So that a folder can be moved, with its weights and its output, and buy nothing anew.
+            name = os.path.relpath(self.model.name, self.output)
+            values["model"] = self.model.identity() | {"name": name}
         return super().identity() | {name: value for name, value in values.items() if value}
 
     def asking(self) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from rowcall.storage.location import Location
 from rowcall.storage.outcomes import outcomes
 from rowcall.storage.records import ID, ID_BYTES, RECORD_SCHEMA, TOKENS, Record, Status
 from rowcall.storage.source import ROW_INDEX, Source
-from rowcall.storage.tables import rows_per_chunk
+from rowcall.storage.tables import conform, rows_per_chunk
 
 __all__ = [
     "ANSWERED",
@@ -29,6 +29,7 @@ __all__ = [
     "Record",
     "Source",
     "Status",
+    "conform",
     "hold",
     "outcomes",
     "rows_per_chunk",

@@ -28,11 +28,17 @@ def read_as(file: pq.ParquetFile, schema: pa.Schema, rows: int) -> Iterator[pa.T
         if not schema:
             yield pa.Table.from_batches([batch])  # keeps its length without any column
             continue
-        columns = [
-            batch[field.name] if field.name in present else pa.nulls(len(batch), field.type)
-            for field in schema
-        ]
-        yield pa.Table.from_arrays(columns, schema=schema)
+        yield conform(batch, schema)
+
+
+def conform(table: pa.Table | pa.RecordBatch, schema: pa.Schema) -> pa.Table:
+    """The table with exactly this schema. A column that it lacks is null."""
+    present = set(table.schema.names)
+    columns = [
+        table[field.name] if field.name in present else pa.nulls(len(table), field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(columns, schema=schema)
 
 
 def regroup(tables: Iterable[pa.Table], rows: int) -> Iterator[pa.Table]:

@@ -1,0 +1,118 @@
+"""Read an attachment and make it fit to send: upright, not too large, in a format models take."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from rowcall.engine.attachments.digests import digest_of, require_size
+from rowcall.engine.row import FileRef
+from rowcall.errors import Failure, JobError, Kind
+from rowcall.job import DEFAULT_MAX_SIDE
+from rowcall.providers import Attachment
+from rowcall.storage import Location
+
+MAX_PIXELS = 150_000_000
+# Pillow knows many more, some by running other programs. These are what cameras and scanners make.
+_READ = ("JPEG", "PNG", "WEBP", "GIF", "TIFF", "BMP", "AVIF")
+_SENT_AS_IS = ("JPEG", "PNG", "WEBP")
+
+
+def stand_in(ref: FileRef) -> Attachment:
+    """Good enough to estimate a request's tokens before its files are read."""
+    media_type = ref.media_type or "image/jpeg"
+    pixels = ref.max_side**2 * 3 // 4 if media_type.startswith("image/") else 0
+    return Attachment(media_type, b"", ref.name, ref.file_id, pixels, pages=int(not pixels))
+
+
+async def load(refs: Sequence[FileRef]) -> list[Attachment]:
+    """Raises Failure if one cannot be sent."""
+    return await asyncio.to_thread(lambda: list(map(_load, refs)))
+
+
+async def attachment_from(source: Path | str | bytes, max_side: int | None = None) -> Attachment:
+    """An attachment from bytes, or from a path that the user gave. Raises JobError."""
+
+    def read() -> Attachment:
+        if isinstance(source, bytes):
+            return _prepare(source, "attachment", max_side or DEFAULT_MAX_SIDE)
+        remote = str(source).startswith("s3://")
+        file = Location(str(source if remote else Path(source).expanduser().absolute()))
+        if not file.info().is_file:
+            raise ValueError("there is no such file")
+        require_size(file.info().size)
+        return _prepare(file.read_bytes(), file.name, max_side or DEFAULT_MAX_SIDE)
+
+    try:
+        return await asyncio.to_thread(read)
+    except (OSError, ValueError) as error:
+        name = "those bytes" if isinstance(source, bytes) else source
+        raise JobError(f"Cannot attach {name}: {error}.") from error
+
+
+def _load(ref: FileRef) -> Attachment:
+    if ref.file_id:
+        return stand_in(ref)
+    try:
+        data = Location(ref.location).read_bytes() if ref.location else ref.data or b""
+        if ref.location and digest_of(data) != ref.digest:
+            raise ValueError("it changed during the run")
+        return _prepare(data, ref.name, ref.max_side)
+    except (OSError, ValueError) as error:
+        raise Failure(Kind.INPUT, f"Cannot attach '{ref.name}': {error}.") from error
+
+
+def _prepare(data: bytes, name: str, max_side: int) -> Attachment:
+    from PIL import Image, UnidentifiedImageError
+
+    if data.startswith(b"%PDF"):
+        return Attachment("application/pdf", data, name, pages=_pages(data))
+    try:
+        return _image(data, name, max_side)
+    except (Image.DecompressionBombError, SyntaxError) as error:
+        raise ValueError(f"the image is broken or too large ({error})") from error
+    except UnidentifiedImageError:
+        pass
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        raise ValueError(f"it is not a PDF, UTF-8 text or an image ({', '.join(_READ)})") from None
+    return Attachment("text/plain", data, name)
+
+
+def _image(data: bytes, name: str, max_side: int) -> Attachment:
+    from PIL import ExifTags, Image, ImageOps
+
+    with Image.open(io.BytesIO(data), formats=_READ) as opened:
+        if opened.width * opened.height > MAX_PIXELS:
+            raise ValueError(f"the image has over {MAX_PIXELS:,} pixels")
+        if opened.format == "TIFF" and getattr(opened, "n_frames", 1) > 1:
+            raise ValueError("only its first page would be seen. Convert it to a PDF")
+        upright = opened.getexif().get(ExifTags.Base.Orientation, 1) == 1
+        plain = opened.format in _SENT_AS_IS and opened.mode != "CMYK"
+        if plain and upright and max(opened.size) <= max_side:
+            pixels = opened.width * opened.height
+            return Attachment(f"image/{str(opened.format).lower()}", data, name, pixels=pixels)
+        photo = opened.format in ("JPEG", "MPO")
+        opened.draft(None, (max_side, max_side))  # lets a JPEG be decoded at a smaller size
+        image = ImageOps.exif_transpose(opened)
+    if image.mode.startswith("I;16"):
+        image = image.point(lambda value: value / 257)
+    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    image.thumbnail((max_side, max_side))
+    kind, out = "jpeg" if photo else "png", io.BytesIO()
+    image.save(out, kind, quality=90)
+    return Attachment(f"image/{kind}", out.getvalue(), name, pixels=image.width * image.height)
+
+
+def _pages(data: bytes) -> int:
+    from pypdf import PdfReader
+
+    logging.getLogger("pypdf").setLevel(logging.ERROR)
+    try:
+        return len(PdfReader(io.BytesIO(data)).pages)
+    except Exception as error:  # a damaged file can make it raise almost anything
+        raise ValueError(f"the PDF is damaged or locked ({error})") from error

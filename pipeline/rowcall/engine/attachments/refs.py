@@ -1,0 +1,98 @@
+"""From a row's cells to references that fingerprint its attachments."""
+
+from __future__ import annotations
+
+import mimetypes
+import os
+import posixpath
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+
+from rowcall.engine.attachments.digests import Digests, digest_of, require_size
+from rowcall.engine.columns import require_columns
+from rowcall.engine.row import FileRef
+from rowcall.errors import Failure, JobError, Kind
+from rowcall.job import DEFAULT_MAX_SIDE, Attach
+from rowcall.storage import Ledger, Location
+
+_READERS = 16
+
+
+class Attacher:
+    def __init__(self, settings: Sequence[Attach], schema: pa.Schema, ledger: Ledger) -> None:
+        self._settings = settings
+        self.columns = [attach.column for attach in settings]
+        require_columns(self.columns, schema, "attach")
+        for number, attach in enumerate(settings):
+            _check(attach, schema.field(attach.column).type, number)
+        self._digests = Digests(ledger.local / "digests.bin")
+
+    def refs(self, table: pa.Table) -> list[list[FileRef] | Failure]:
+        rows = zip(*(table[name].to_pylist() for name in self.columns), strict=True)
+        with ThreadPoolExecutor(_READERS) as readers:
+            refs = list(readers.map(self._row, rows))
+        self._digests.save()
+        return refs
+
+    def _row(self, cells: Sequence[object]) -> list[FileRef] | Failure:
+        refs = []
+        for attach, cell in zip(self._settings, cells, strict=True):
+            for item in cell if isinstance(cell, list) else [cell]:
+                try:
+                    refs.append(self._ref(attach, item))
+                except (OSError, ValueError) as error:
+                    what = f"'{item[:200]}'" if isinstance(item, str) else f"'{attach.column}'"
+                    return Failure(Kind.INPUT, f"Cannot attach {what}: {error}.")
+        return refs
+
+    def _ref(self, attach: Attach, item: object) -> FileRef:
+        max_side = attach.max_side or DEFAULT_MAX_SIDE
+        if isinstance(item, dict):  # as Hugging Face datasets store an image
+            item = item["bytes"]
+        if isinstance(item, bytes):
+            require_size(len(item))
+            return FileRef(digest_of(item), "", attach.column, max_side, data=item)
+        if not isinstance(item, str) or not (item := item.strip()):
+            raise ValueError("it has no value in this row")
+        if attach.file_ids:
+            return FileRef(item, attach.file_ids, attach.column, max_side, file_id=item)
+        file = _inside(Location(str(attach.folder)), item)
+        likely = mimetypes.guess_type(file.name)[0] or ""
+        return FileRef(self._digests.of(file), likely, file.name, max_side, file.url)
+
+
+def _inside(folder: Location, path: str) -> Location:
+    """Data may name any file on the machine, so only those in the declared folder are sent."""
+    if folder.remote:
+        whole = path if path.startswith("s3://") else (folder / path).url
+        file = Location("s3://" + posixpath.normpath(whole.removeprefix("s3://")))
+    elif "://" in path:
+        raise ValueError(f"only files in {folder} are read, and no address is fetched")
+    else:
+        folder = Location(os.path.realpath(folder.url))
+        file = Location(os.path.realpath(posixpath.join(folder.url, path)))
+    if not folder.holds(file):
+        raise ValueError(f"it is outside {folder}")
+    return file
+
+
+def _check(attach: Attach, kind: pa.DataType, number: int) -> None:
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    if pa.types.is_struct(kind) and "bytes" in kind.names:
+        kind = kind.field("bytes").type
+    if "binary" in str(kind):
+        return
+    if "string" not in str(kind):
+        raise JobError(f"'{attach.column}' holds {kind}, not bytes or paths.", "attach", number)
+    if not attach.folder and not attach.file_ids:
+        raise JobError(
+            f"'{attach.column}' holds text, so say where its paths may lead: "
+            f"{{column: {attach.column}, folder: photos}}. For a provider's ids, set `file_ids`.",
+            "attach",
+            number,
+        )
+    if attach.folder and not Location(attach.folder).exists():
+        raise JobError(f"There is no folder {attach.folder}.", "attach", number, "folder")

@@ -1,0 +1,41 @@
+"""A job together with its opened input."""
+
+from __future__ import annotations
+
+from rowcall.engine.accumulate import accumulate
+from rowcall.engine.columns import Columns
+from rowcall.engine.identify import Reader
+from rowcall.engine.published import Published
+from rowcall.errors import JobError
+from rowcall.job import Job
+from rowcall.storage import Location, Source
+
+
+class Subject:
+    """Making one checks the job against its input, and writes nothing."""
+
+    def __init__(self, job: Job, published: Published, sample: int | None = None) -> None:
+        self.job, self._ledger, self._sample = job, published.ledger, sample
+        self._kept = self._ledger.root / "accumulated.parquet"
+        source = Source(
+            Location(job.input), self._ledger.output, None if job.accumulate else sample
+        )
+        for file in (published.results, published.errors):
+            if source.reads(file):
+                raise JobError(f"It would overwrite the input {file}. Choose another.", "output")
+        self._read(source)
+
+    def accumulate(self, into: Location | None = None) -> None:
+        """If the job accumulates, add the input to the rows kept so far, and read those."""
+        if self.job.accumulate and self.job.key:
+            into = into or self._kept
+            accumulate(self.source, self.job.key, self._kept, into)
+            self._read(Source(into, into, self._sample))
+
+    def reopen(self) -> None:
+        self._read(self.source.reopened())
+
+    def _read(self, source: Source) -> None:
+        self.source = source
+        self.reader = Reader(self.job, source, self._ledger)
+        self.columns = Columns(self.job, source.schema, self.reader.prompted)

@@ -1,0 +1,33 @@
+"""Make the paths among a job's settings absolute, before the settings are validated."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from rowcall.providers.local import resolve_name
+
+
+def anchor(settings: dict[str, Any], folder: Path) -> None:
+    """Values of a wrong type are left for validation to report."""
+    attached = settings.get("attach")
+    places: list[tuple[Any, str]] = [(settings, "input"), (settings, "output")]
+    places += [
+        (item, "folder") for item in (attached if isinstance(attached, list) else [attached])
+    ]
+    for holder, name in places:
+        if isinstance(holder, dict) and isinstance(path := holder.get(name), str | Path) and path:
+            holder[name] = _absolute(str(path), folder)
+    for setting in ("model", "fallback"):
+        match settings.get(setting):
+            case str(short) if short.startswith("local/"):
+                settings[setting] = f"local/{resolve_name(short.removeprefix('local/'), folder)}"
+            case {"provider": "local", "name": str(name)}:
+                settings[setting]["name"] = resolve_name(name, folder)
+
+
+def _absolute(path: str, folder: Path) -> str:
+    if path.startswith("s3://"):
+        return path.rstrip("/")
+    return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111 - links stay

@@ -1,0 +1,100 @@
+"""A progress bar on a terminal, and a plain line now and then anywhere else."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import sys
+import time
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from datetime import timedelta
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from rowcall.engine import Progress
+from rowcall.report.terminal import harmless, say
+
+_TICK_S = 0.25
+_RATE_OVER_S = 30
+_FIRST_LINE_S, _LINE_EVERY_S = 1.0, 30.0  # lines come ever more slowly, up to this
+
+
+class Display:
+    def __init__(self, progress: Callable[[], Progress]) -> None:
+        self._progress = progress
+        self._samples: deque[tuple[float, int]] = deque(maxlen=int(_RATE_OVER_S / _TICK_S))
+        self._live = None
+        if sys.stderr.isatty():
+            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
+
+    @asynccontextmanager
+    async def showing(self) -> AsyncIterator[None]:
+        ticking = asyncio.create_task(self._tick())
+        notices, log = _Notices(self), logging.getLogger("rowcall")
+        log.addHandler(notices)
+        log.setLevel(logging.INFO)
+        if self._live:
+            self._live.start()
+        try:
+            yield
+        finally:
+            ticking.cancel()
+            log.removeHandler(notices)
+            if self._live:
+                self._live.stop()
+
+    @contextmanager
+    def aside(self) -> Iterator[None]:
+        """Take the bar away while something else is printed."""
+        if self._live:
+            self._live.stop()
+        yield
+        if self._live:
+            self._live.start()
+
+    async def _tick(self) -> None:
+        gap, last_line, last_activity = _FIRST_LINE_S, time.monotonic(), ""
+        while True:
+            now, progress = time.monotonic(), self._progress()
+            line = self._describe(now, progress)
+            if self._live:
+                bar = ProgressBar(max(progress.rows, 1), progress.settled, width=60)
+                self._live.update(Group(Text(harmless(line)), bar), refresh=self._live.is_started)
+            elif now - last_line >= (gap if progress.activity == last_activity else min(gap, 5)):
+                say(line)
+                gap, last_line, last_activity = min(gap * 2, _LINE_EVERY_S), now, progress.activity
+            await asyncio.sleep(_TICK_S)
+
+    def _describe(self, now: float, progress: Progress) -> str:
+        tally = progress.tally
+        self._samples.append((now, tally.ok + tally.failed))
+        then, done_then = self._samples[0]
+        rate = (tally.ok + tally.failed - done_then) / max(now - then, _TICK_S)
+        parts = [f"{progress.settled:,}/{progress.rows:,} rows"]
+        if rate:
+            left = timedelta(seconds=round((progress.rows - progress.settled) / rate))
+            parts += [f"{rate:,.{1 if rate < 100 else 0}f}/s", f"ETA {left}"]
+        parts.append(f"{tally.failed:,} failed")
+        parts.append(f"{tally.usage.input_tokens + tally.usage.output_tokens:,} tokens")
+        if tally.usage.cost_usd:
+            parts.append(dollars(tally.usage.cost_usd))
+        return ", ".join(filter(None, [*parts, progress.activity]))
+
+
+class _Notices(logging.Handler):
+    def __init__(self, display: Display) -> None:
+        super().__init__()
+        self._display = display
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with self._display.aside():
+            say(record.getMessage())
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
