@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rowcall.cluster.broker import Broker
 from rowcall.cluster.recovery import note_broker, recover
-from rowcall.engine import Crew, LocalCrew, Row, Tally
+from rowcall.engine import Account, Crew, LocalCrew, Row, Tally
 from rowcall.errors import Paused
 from rowcall.job import Job
 from rowcall.storage import Ledger
@@ -17,8 +17,8 @@ if TYPE_CHECKING:
     from rowcall.cluster.coordinator import Coordinator
 
 
-def crew_for(broker: str | None) -> Crew:
-    return _ClusterCrew(Broker(broker)) if broker else _HomeCrew()
+def crew_for(broker: str | None, *, allow_code: bool = False) -> Crew:
+    return _ClusterCrew(Broker(broker)) if broker else _HomeCrew(allow_code=allow_code)
 
 
 class _HomeCrew(LocalCrew):
@@ -46,7 +46,8 @@ class _ClusterCrew:
         await recover(ledger, self._broker)
 
     async def work(
-        self, job: Job, settings: str, ledger: Ledger, batches: AsyncIterable[list[Row]]
+        self, job: Job, settings: str, ledger: Ledger, batches: AsyncIterable[list[Row]],
+        account: Account | None = None,
     ) -> None:
         from rowcall.cluster.coordinator import Coordinator
 
