@@ -32,7 +32,7 @@ class Shape:
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         document = Document(schema)
-        self._tree = tree = outline(document)
+        self.tree = tree = outline(document)
         self._wrapped, self._has_fields = tree.wrapped, tree.has_fields
         self._validator = Validator(document)
         self._row = struct({name: column(node) for name, node in tree.columns.items()})
@@ -54,11 +54,11 @@ class Shape:
 
     def for_dialect(self, dialect: Dialect) -> Sent:
         """The schema to send to a provider. Its root is always an object."""
-        return for_dialect(self._tree, dialect)
+        return for_dialect(self.tree, dialect)
 
     def describe(self) -> str:
         """Prompt text that gives the answer's format, descriptions, meanings and constraints."""
-        return describe(self._tree)
+        return describe(self.tree)
 
     def example(self, value: Any) -> str:
         """A worked answer as a model should write it. Raises `Failure` if it is invalid."""
@@ -85,7 +85,7 @@ class Shape:
     def _checked(self, value: Any) -> str:
         try:
             if self._validator.issues(value):
-                value = repair(value, self._tree.root, self._tree)
+                value = repair(value, self.tree.root, self.tree)
                 if issues := self._validator.issues(value):
                     raise invalid(*issues)
             self._cells(value)  # the very step that `table` takes, which so cannot fail there
