@@ -22,7 +22,6 @@ from rowcall.job import JobFile
 from rowcall.report.progress import Display
 from rowcall.report.terminal import say
 
-ASK_PAST_ROWS = 10_000
 _PUBLISH_GRACE_S = 2.0  # after a second signal
 
 
@@ -92,7 +91,7 @@ class _Attendant:
     def _approve(self, change: Change) -> None:
         with self._display.aside():
             say(str(change))
-            if change.rows <= ASK_PAST_ROWS or self._yes:
+            if not change.needs_consent or self._yes:
                 return
             self._asking = sys.stdin.isatty()
             agreed = self._asking and click.confirm("Pay for them again?", err=True)

@@ -8,6 +8,7 @@ from rowcall.cli.exits import Exit
 from rowcall.cli.init import init
 from rowcall.cli.plan import plan
 from rowcall.cli.run import cancel, retry, run
+from rowcall.cli.schedule import schedule
 from rowcall.cli.worker import worker, workers
 from rowcall.errors import Paused, RowcallError
 from rowcall.report.terminal import say
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, plan, run, retry, cancel, worker, workers],
+    commands=[init, plan, run, retry, cancel, schedule, worker, workers],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml",
 )

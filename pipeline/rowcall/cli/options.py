@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from pathlib import Path
@@ -29,6 +30,11 @@ allow_code = click.option(
     envvar="ROWCALL_ALLOW_CODE",
     help="Let jobs import the custom tools and validators that they name.",
 )
+
+
+def find_code_beside(job: Path, allowed: bool) -> None:
+    if allowed:
+        sys.path.append(str(job.absolute().parent))
 
 
 def target(command: Callable[..., None]) -> Callable[..., None]:

@@ -54,6 +54,7 @@ def plan(
     from rowcall.job import JobFile
 
     file = JobFile(path)
+    options.find_code_beside(path, allow_code)
     with file.locating():
         job = file.job(overrides)
         if sample:
@@ -85,7 +86,8 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
     if found.tokens_interval:
         low, high = found.tokens_interval
         basis = f"95% interval {low:,} to {high:,}, from {found.measured_rows:,} answered rows"
-    yield f"Tokens:   {found.tokens:,}: {found.input_tokens:,} in, {found.output_tokens:,} out ({basis})"
+    parts = f"{found.input_tokens:,} in, {found.output_tokens:,} out"
+    yield f"Tokens:   {found.tokens:,}: {parts} ({basis})"
     if found.cost is None:
         yield "Cost:     unknown. Set model.price to see it."
     else:
@@ -102,11 +104,11 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
     else:
         yield "Time:     as fast as the provider allows. Set limits.rpm or limits.tpm to see it."
     for setting, saving in found.savings.items():
-        parts = [
+        saved = [
             saving.tokens and f"{saving.rows:,} requests, {saving.tokens:,} tokens",
             saving.cost and dollars(saving.cost),
         ]
-        yield f"`{setting}` would save {', '.join(str(part) for part in parts if part)}."
+        yield f"`{setting}` would save {', '.join(str(part) for part in saved if part)}."
 
 
 def _reasons(counts: dict[str, int]) -> str:

@@ -62,6 +62,7 @@ def run(
     from rowcall.job import JobFile
 
     file = JobFile(path)
+    options.find_code_beside(path, allow_code)
     with file.locating():
         checked = Run(
             file.job(overrides),
@@ -115,6 +116,7 @@ def retry(
     from rowcall.job import JobFile
 
     file = JobFile(path)
+    options.find_code_beside(path, allow_code)
     chosen = [index for group in indices for index in group]
     with file.locating():
         again = Retry(file.job(overrides), [Kind(kind) for kind in kinds], chosen, where)

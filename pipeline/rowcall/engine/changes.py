@@ -12,6 +12,7 @@ from rowcall.errors import JobError
 from rowcall.job import Job, Template, digest
 from rowcall.storage import ANSWERED, ID, Index, Ledger
 
+_ASK_PAST_ROWS = 10_000
 MAIN = "_main"  # a variant's name cannot start with an underscore
 
 
@@ -20,6 +21,10 @@ class Change(NamedTuple):
 
     settings: list[str]
     rows: int
+
+    @property
+    def needs_consent(self) -> bool:
+        return self.rows > _ASK_PAST_ROWS
 
     def __str__(self) -> str:
         return (

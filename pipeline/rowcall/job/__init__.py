@@ -6,6 +6,7 @@ from rowcall.job.file import JobFile
 from rowcall.job.job import Job, digest
 from rowcall.job.judging import Judging
 from rowcall.job.paths import anchor
+from rowcall.job.schedule import Schedule
 from rowcall.job.template import Template, cells
 
 __all__ = [
@@ -15,6 +16,7 @@ __all__ = [
     "Job",
     "JobFile",
     "Judging",
+    "Schedule",
     "Template",
     "anchor",
     "cells",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -18,6 +19,7 @@ from rowcall.job.asking import Example
 from rowcall.job.attach import Attach
 from rowcall.job.budget import Budget
 from rowcall.job.judging import Judging
+from rowcall.job.schedule import Schedule
 from rowcall.job.template import Template
 
 
@@ -38,6 +40,7 @@ class Job(Judging):
     budget: Budget | None = Field(None, description="The most that the job may spend.")
     pause_on: list[Kind] = Field([], description="Pause at the first failure of these kinds.")
     dedupe: bool = Field(False, description="Send equal requests once.")
+    schedule: Schedule | None = Field(None, description="When `rowcall schedule` runs the job.")
     accumulate: bool = Field(False, description="Keep rows that leave the input, by `key`.")
     mode: Literal["live", "batch"] = Field("live", description="`batch` is slower and half price.")
 
@@ -86,6 +89,9 @@ class Job(Judging):
         if self.model.max_tokens:
             values["model"] = values["model"] | {"max_tokens": self.model.max_tokens}
         return values
+
+    def _prompted_columns(self, known: Sequence[str]) -> list[str]:
+        return self.template.columns(known)
 
     def _example_prompt(self, example: Example) -> str:
         cells, names = example.input, self.template.variables
