@@ -69,6 +69,7 @@ def plan(
 
 
 def _lines(found: Estimate, job: Job) -> Iterator[str]:
+    from rowcall.providers import Usage
     from rowcall.report.progress import dollars
 
     if found.first_request:
@@ -94,7 +95,7 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
         span = f" ({' to '.join(map(dollars, found.cost_interval))})" if found.cost_interval else ""
         yield f"Cost:     {dollars(found.cost)}{span}"
     if job.budget:
-        expected = found.cost if job.budget.unit == "usd" else found.tokens
+        expected = job.budget.amount(Usage(found.tokens, cost_usd=found.cost))
         verdict = ", so the run will pause before its end" * ((expected or 0) > job.budget.limit)
         yield f"Budget:   {job.budget.words(job.budget.limit)}{verdict}"
     if found.seconds is not None:

@@ -21,27 +21,27 @@ class Account:
     def __init__(self, budget: Budget, file: Location) -> None:
         self.budget, self._file = budget, file
         self._stored = file.read_json() or {}
-        self._committed: dict[str, float] = self._stored.setdefault(budget.unit, {})
-        self._granted: dict[str, float] = {}
-        self._returned: dict[str, float] = {}
+        self._committed: dict[str, int] = self._stored.setdefault(budget.unit, {})
+        self._granted: dict[str, int] = {}
+        self._returned: dict[str, int] = {}
         self._writing = asyncio.Lock()
 
     @property
-    def spent(self) -> float:
+    def spent(self) -> int:
         return sum(self._committed.values())
 
     @property
-    def left(self) -> float:
+    def left(self) -> int:
         return self.budget.limit - self.spent
 
-    async def commit(self, amounts: Mapping[str, float]) -> None:
+    async def commit(self, amounts: Mapping[str, int]) -> None:
         """Set what each named spender has spent or may spend, in all. Raises OSError."""
         if any(self._committed.get(name, 0) != amount for name, amount in amounts.items()):
             self._committed |= amounts
             async with self._writing:
                 await asyncio.to_thread(self._file.write_json, self._stored)
 
-    async def review(self, statements: Mapping[str, Statement]) -> dict[str, float]:
+    async def review(self, statements: Mapping[str, Statement]) -> dict[str, int]:
         """Take the live purses' statements, and return each one's total grant.
 
         Raises Paused when the budget is reached. A purse that vanishes keeps all it was granted.
@@ -56,7 +56,7 @@ class Account:
         asking = {name: statement for name, statement in heard.items() if statement.asks}
         stuck = bool(asking) and len(heard) == len(statements)
         for served, (name, statement) in enumerate(asking.items()):
-            grant = max(statement.needs, min(statement.asks, left / (len(asking) - served)))
+            grant = max(statement.needs, min(statement.asks, left // (len(asking) - served)))
             if 0 < grant <= left:
                 self._granted[name] += grant
                 left, stuck = left - grant, False
@@ -65,7 +65,7 @@ class Account:
             raise self.reached(min(statement.needs for statement in asking.values()))
         return {name: self._granted[name] for name in statements}
 
-    def reached(self, needs: float) -> Paused:
+    def reached(self, needs: int) -> Paused:
         words = self.budget.words
         return Paused(
             f"The budget of {words(self.budget.limit)} is reached: {words(self.spent)} spent, and "

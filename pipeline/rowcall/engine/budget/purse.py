@@ -19,22 +19,22 @@ _STATEMENTS_AHEAD = 8  # ask for this many statements' worth of spending, so tha
 class Statement:
     """Its totals only grow, so one that is lost or read twice does no harm."""
 
-    granted: float = 0  # in all, as far as the purse has heard
-    returned: float = 0  # in all
-    asks: float = 0  # for this much more
-    needs: float = 0  # at least this much, for the request that has waited longest
+    granted: int = 0  # in all, as far as the purse has heard
+    returned: int = 0  # in all
+    asks: int = 0  # for this much more
+    needs: int = 0  # at least this much, for the request that has waited longest
     idle: bool = True  # it holds nothing that might still come back
 
 
 class Purse:
     def __init__(self) -> None:
         self.short = asyncio.Event()  # set when a request waits, so a statement should go soon
-        self._granted = self._returned = self._free = self._reserved = self._lately = 0.0
+        self._granted = self._returned = self._free = self._reserved = self._lately = 0
         self._out = 0
-        self._waiting: deque[tuple[float, asyncio.Future[None]]] = deque()
+        self._waiting: deque[tuple[int, asyncio.Future[None]]] = deque()
         self._closed = False
 
-    async def reserve(self, amount: float) -> None:
+    async def reserve(self, amount: int) -> None:
         """Raises Stopped once the purse is closed."""
         if self._closed:
             raise Stopped
@@ -46,14 +46,14 @@ class Purse:
         self.short.set()
         await turn
 
-    def settle(self, reserved: float, spent: float) -> None:
+    def settle(self, reserved: int, spent: int) -> None:
         self._out -= 1
         self._reserved -= reserved
         self._free += reserved - spent
         self._lately += spent
         self._serve()
 
-    def credit(self, granted: float) -> None:
+    def credit(self, granted: int) -> None:
         """`granted` is the total so far."""
         if granted > self._granted:
             self._free += granted - self._granted
@@ -66,7 +66,7 @@ class Purse:
         needs = self._waiting[0][0] if self._waiting else 0
         wanted = sum(amount for amount, _ in self._waiting)
         if self._out:
-            wanted += self._reserved / 2 + _STATEMENTS_AHEAD * self._lately
+            wanted += self._reserved // 2 + _STATEMENTS_AHEAD * self._lately
         # A part of one request's need is no use here, and might complete another purse's.
         spare = self._free if needs else self._free - 2 * wanted
         if spare > 0:
@@ -81,7 +81,7 @@ class Purse:
             if not (turn := self._waiting.popleft()[1]).done():
                 turn.set_exception(Stopped())
 
-    def _take(self, amount: float) -> None:
+    def _take(self, amount: int) -> None:
         self._out += 1
         self._reserved += amount
         self._free -= amount
@@ -120,7 +120,7 @@ class Paying:
         finally:
             self._purse.settle(worst, spent)
 
-    def _charge(self, outcome: Reply | Failure, worst: float) -> float:
+    def _charge(self, outcome: Reply | Failure, worst: int) -> int:
         if isinstance(outcome, Reply):
             reported = outcome.usage.input_tokens or outcome.usage.output_tokens
             amount = self._budget.amount(outcome.usage)

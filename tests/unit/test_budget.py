@@ -1,0 +1,68 @@
+"""Purses and their account, in random orders of events, with purses that die."""
+
+import asyncio
+from random import Random
+
+import pytest
+
+from rowcall.engine.budget import Account, Purse
+from rowcall.errors import Paused
+from rowcall.flow import Stopped
+from rowcall.job import Budget
+
+LIMIT, WORST = 20_000, 300
+
+
+class Disk:
+    """Stands in for the account's file, which would be synced thousands of times."""
+
+    value = None
+
+    def read_json(self):
+        return self.value
+
+    def write_json(self, value):
+        self.value = value
+
+
+async def spend(seed, deaths):
+    random, disk, billed = Random(seed), Disk(), []
+    account = Account(Budget(tokens=LIMIT), disk)
+    purses = {name: Purse() for name in "abc"}
+
+    async def ask(purse):
+        while True:
+            await purse.reserve(WORST)
+            billed.append(cost := random.randint(1, WORST))
+            assert sum(billed) <= sum(disk.value["tokens"].values()) <= LIMIT
+            for _ in range(random.randint(1, 5)):
+                await asyncio.sleep(0)
+            purse.settle(WORST, cost)
+
+    askers = [asyncio.create_task(ask(purse)) for purse in purses.values() for _ in range(4)]
+    live = dict(purses)
+    with pytest.raises(Paused, match="budget of 20,000 tokens is reached"):  # noqa: PT012
+        for step in range(5000):
+            if deaths and step == 4:
+                del live["a"]
+            grants = await account.review({name: p.statement() for name, p in live.items()})
+            for name in random.sample(sorted(live), 1):  # the others hear later
+                live[name].credit(grants[name])
+    for purse in purses.values():
+        purse.close()
+    ends = await asyncio.gather(*askers, return_exceptions=True)
+    assert all(isinstance(end, Stopped) for end in ends)
+    return sum(billed), Account(Budget(tokens=LIMIT), disk)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_budget_is_spent_to_within_one_request_and_the_account_is_exact(seed):
+    billed, reopened = asyncio.run(spend(seed, deaths=False))
+    assert LIMIT - WORST < billed <= LIMIT
+    assert reopened.spent == billed
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_what_a_dead_purse_held_counts_as_spent(seed):
+    billed, reopened = asyncio.run(spend(seed, deaths=True))
+    assert billed <= reopened.spent <= LIMIT
