@@ -48,6 +48,7 @@ async def spend(seed, deaths):
             grants = await account.review({name: p.statement() for name, p in live.items()})
             for name in random.sample(sorted(live), 1):  # the others hear later
                 live[name].credit(grants[name])
+            await asyncio.sleep(0)
     for purse in purses.values():
         purse.close()
     ends = await asyncio.gather(*askers, return_exceptions=True)
