@@ -11,6 +11,7 @@ from rowcall.flow.limits import Limits
 from rowcall.flow.quota import Quota
 from rowcall.flow.replica import Flight, Replica, wait_for
 from rowcall.flow.replica import Wait as Wait
+from rowcall.flow.throttle import Throttle
 from rowcall.flow.window import Window
 from rowcall.providers.exchange import Endpoint, Reply, Request
 
@@ -21,7 +22,8 @@ class Found(NamedTuple):
     """What a process has found by trial. A cluster adds these up, field by field."""
 
     slots: float
-    requests_per_s: float  # 0 until a bare 429 has been seen
+    requests_per_s: float  # 0 until a rate has been learnt from bare 429s
+    fraction: float  # the share of the provider that this rate stands for
 
 
 class Dispatcher:
@@ -33,6 +35,7 @@ class Dispatcher:
             window = Window(self._most, limits.timeout, eager=roomy)
             self.replicas.append(Replica(endpoint, window, alone=len(endpoints) == 1))
         self.in_flight = 0
+        self._fraction = 1.0
         self.waiting_for: Wait = "server"
         self._outage_s = limits.outage
         self._told = Quota(
@@ -141,21 +144,26 @@ class Dispatcher:
 
     @property
     def found(self) -> Found:
-        return Found(
-            sum(replica.window.size for replica in self.replicas),
-            sum(replica.throttle.per_s for replica in self.replicas if replica.throttle),
-        )
+        per_s = sum(throttle.per_s for throttle in self._throttles())
+        slots = sum(replica.window.size for replica in self.replicas)
+        return Found(slots, per_s, self._fraction if per_s else 0.0)
 
     def share(self, now: float, fraction: float, slots: int | None, pooled: Found | None) -> None:
+        self._fraction = fraction
         self._slots = self._most if slots is None else min(slots, self._most)
         self._told.share(now, fraction)
-        own = self.found
         for replica in self.replicas:
             replica.quota.share(now, fraction)
             replica.window.shared = fraction < 1
-            if pooled is None or not fraction:
-                continue
+        if pooled is None or not fraction:
+            return
+        own = self.found
+        for replica in self.replicas:
             replica.window.scale(1 + POOLING * (fraction * pooled.slots / own.slots - 1))
-            if replica.throttle:
-                fair = fraction * pooled.requests_per_s
-                replica.throttle.per_s *= 1 + POOLING * (fair / own.requests_per_s - 1)
+        if pooled.fraction:
+            fair_per_s = pooled.requests_per_s * fraction / pooled.fraction
+            for throttle in self._throttles():
+                throttle.per_s *= 1 + POOLING * (fair_per_s / own.requests_per_s - 1)
+
+    def _throttles(self) -> list[Throttle]:
+        return [r.throttle for r in self.replicas if r.throttle and r.throttle.settled]

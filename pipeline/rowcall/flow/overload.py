@@ -33,5 +33,6 @@ class Overload:
         threshold = 5 + 6 * usual + math.log(size)
         if self._score < threshold:
             return False
-        self._score, self._alarm_at = threshold, now
+        # The more of the window one slot is, the more it takes to close another.
+        self._score, self._alarm_at = threshold * max(1 - 2 / size, 0.3), now
         return True

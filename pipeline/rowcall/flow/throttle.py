@@ -31,16 +31,22 @@ class Throttle:
         self._strays = Strays()
         self._deep = False  # whether the last guess above the measured rate was wrong
         self._span_at, self._span_serial, self._span_refused = sent_at, serial, 0
-        self._cut_at = self._sent_at = now
+        self._cut_at = self._sent_at = self._run_at = self._rest_until = now
+        self._resumed_at = math.inf  # when the first request left after the last cut
         self._sent = 0  # since the last cut
         self._patience_s, self._patience_requests = 0.5, float(SPAN)
 
+    @property
+    def settled(self) -> bool:
+        return self._measured_per_s > 0
+
     def wait_s(self, now: float) -> float:
-        return self._pace.wait_s(now, 1)
+        return max(self._pace.wait_s(now, 1), self._rest_until - now)
 
     def spend(self, now: float, latency_s: float) -> None:
         self._pace.spend(now, 1)
         self._sent += 1
+        self._resumed_at = min(self._resumed_at, now)
         self._strays.earn()
         # Output tokens are charged late, so a refusal may trail its cause by a reply or two.
         patience_s = max(self._patience_s, 4 * latency_s)
@@ -74,12 +80,23 @@ class Throttle:
         if self._strays.cover():
             return
         pace = min(pace, 2 * offered_per_s)
+        in_a_row = sent_at <= self._resumed_at
+        if not in_a_row:
+            self._run_at = sent_at
         if admitted >= SPAN and span_s >= 0.2:
             self._measure(admitted, span_s, pace, hold_s)
             self._span_at, self._span_serial, self._span_refused = sent_at, serial, 0
-            self._set_pace(now, min(self.per_s * EASE, pace))
+            pace = min(self.per_s * EASE, pace)
+        elif in_a_row:
+            pace *= 0.9 if self._measured_per_s else 0.6
         else:
-            self._set_pace(now, min(max(measured, 0.4 * pace), 0.8 * pace))
+            pace = min(max(measured, 0.5 * pace), 0.8 * pace)
+        self._set_pace(now, pace)
+        if not self.settled:
+            self.per_s = min(self.per_s, 8 * self._pace.per_s)
+        # The bucket may be in debt, which calls for a wait and says little about the rate.
+        self._resumed_at = math.inf
+        self._rest_until = now + min((now - self._run_at) / 2, 1 / SLOWEST_PER_S)
         self._cut_at, self._sent, self._round_trip_s = now, 0, now - sent_at + 0.01
 
     def _measure(self, admitted: int, span_s: float, pace: float, hold_s: float) -> None:
@@ -112,7 +129,7 @@ class Strays:
     """429s that come at any pace, as from a busy gateway. Slowing down for them would never end."""
 
     def __init__(self) -> None:
-        self._spans: deque[tuple[float, int, int]] = deque(maxlen=7)
+        self._spans: deque[tuple[float, int, int]] = deque(maxlen=10)
         self._share = self._allowance = 0.0
 
     def earn(self) -> None:
@@ -129,10 +146,10 @@ class Strays:
         """The rate to go back to, if slowing down again and again has not helped. Otherwise 0."""
         self._spans.append((per_s, admitted, refused))
         rates, admissions, refusals = zip(*self._spans, strict=True)
-        if len(rates) < 7 or not rates[6] < 0.9 * rates[3] < 0.81 * rates[0]:
+        if len(rates) < 10 or any(rates[n + 3] > 0.92 * rates[n] for n in (0, 3, 6)):
             return 0.0
         if any(later < 0.6 * earlier for earlier, later in pairwise(rates)):
             return 0.0  # a sudden fall is the limit moving
         self._share = min(sum(refusals[1:]) / (sum(refusals[1:]) + sum(admissions[1:])), 0.25)
         self._spans.clear()
-        return float(rates[1])
+        return float(rates[2])

@@ -144,7 +144,8 @@ class Window:
         variance = max(this.variance, (this.variance + self._variance) / 2)
         latency_s, error = math.exp(this.latency), math.sqrt(variance / this.count)
         clear = latency_s / math.exp(error) <= 1.3 * self._best_s + CLEAR_S
-        if not clear and (this.count < 8 + 80 * min(variance, 3) or now - this.since < 0.1):
+        enough = 8 + min(80 * variance, 16 * self.size, 240)
+        if not clear and (this.count < enough or now - this.since < 0.1):
             return
         # A short round has heard only from its quicker requests.
         unheard = math.sqrt(variance) * min(in_flight / this.count, 2) / 4
@@ -185,11 +186,17 @@ class Window:
         self._gain, self._rest = min(self._gain, 1.0), 3
         moved = step * max(step * (self._round.load - self._last.load), 0.01)
         follows = (self._round.latency - self._last.latency) / moved
+        roomy = self.latency_s < self._timeout_s / 6
+        if roomy:  # a needless queue then costs nothing, so doubt goes to the larger window
+            error = math.sqrt(self._variance * (1 / self._round.count + 1 / self._last.count))
+            follows -= min(error / abs(moved), 0.3)
         if step > 0 and follows < FULL:
             self._grow(now)
         elif step < 0 and follows > FULL:
             if self._queued:
                 self._shrink(in_flight)
+        elif step > 0 and roomy and self._last.count < 8:
+            self._rest = 1  # too few replies to compare with
         elif step < 0 or self._queued:
             self._ramp_to(now, self.size, self._before)
             if follows < FULL / 2:  # that trial cost answers, so do not repeat it soon
