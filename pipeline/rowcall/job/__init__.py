@@ -2,12 +2,12 @@
 
 from rowcall.job.attach import DEFAULT_MAX_SIDE, Attach
 from rowcall.job.budget import Budget
-from rowcall.job.file import JobFile
+from rowcall.job.file import JobFile, explain, job_from
 from rowcall.job.job import Job, digest
 from rowcall.job.judging import Judging
 from rowcall.job.paths import anchor
 from rowcall.job.schedule import Schedule
-from rowcall.job.template import Template, cells
+from rowcall.job.template import Template, cells, python_values
 
 __all__ = [
     "DEFAULT_MAX_SIDE",
@@ -21,4 +21,7 @@ __all__ = [
     "anchor",
     "cells",
     "digest",
+    "explain",
+    "job_from",
+    "python_values",
 ]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import copy
-import os
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, get_args
@@ -12,17 +11,28 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from ruamel.yaml import YAML
-from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.constructor import DuplicateKeyError, SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, SequenceNode
 
 from rowcall.errors import JobError, suggest
 from rowcall.job.job import Job
+from rowcall.job.paths import anchor
 from rowcall.providers import Model
 
 MAX_FILE_BYTES = 4 << 20
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
+# These are taken as typed, because YAML would read colons and braces as structure.
+_PROSE = ("prompt", "system", "revision", "input", "output", "read.separator")
+# What a file holds that most likely broke it, and the remedy.
+_SLIPS = {
+    r"(?m)^```": "Remove the lines with ``` around the settings.",
+    r"(?m)(^ *|:)\u00a0": "It has no-break spaces, as from a web page. Type plain ones.",
+    r"(?m)^ *\t": "Indent with spaces, not tabs.",
+    r'"[A-Za-z]:\\': "Put a path that has backslashes in single quotes.",
+    r"": "Check the indentation, and put quotes around a value that starts with {{ or holds ': '.",
+}
 
 
 class _Constructor(SafeConstructor):
@@ -46,30 +56,24 @@ class JobFile:
                 raise JobError(
                     f"{path} is too large for a job file (over {MAX_FILE_BYTES:,} bytes)."
                 )
-            self._bytes = path.read_bytes()
+            self._text = path.read_text("utf-8-sig")
+        except UnicodeError as error:
+            raise JobError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
         except OSError as error:
             raise JobError(
                 f"Cannot read the job file {path}: {error.strerror}. `rowcall init DIR` writes one."
             ) from error
-        self._settings = _parse(self._bytes, str(path))
+        self._settings = _parse(self._text, str(path))
         if not isinstance(self._settings, dict):
             raise JobError(f"{path} must hold settings, one a line, such as `input: rows.parquet`.")
 
     def job(self, overrides: Sequence[str] = ()) -> Job:
         """The job, with each `a.b=value` applied and its paths made absolute."""
-        settings = copy.deepcopy(self._settings)
+        settings = _copied(self._settings)
         for override in overrides:
             _override(settings, override)
-        for name in ("input", "output"):
-            if isinstance(value := settings.get(name), str) and value:
-                settings[name] = _resolve(value, self.path.parent)
         with self.locating():
-            try:
-                return Job.model_validate(settings)
-            except ValidationError as invalid:
-                # A misspelt key comes first: it is often why another one is missing.
-                errors = sorted(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
-                raise JobError("\n".join(self._placed(_explain(e)) for e in errors[:10])) from None
+            return _validated(settings, self.path.parent, self._placed)
 
     @contextmanager
     def locating(self) -> Iterator[None]:
@@ -82,7 +86,7 @@ class JobFile:
             raise JobError(self._placed(error)) from error
 
     def _placed(self, error: JobError) -> str:
-        node, line = _yaml().compose(self._bytes), ""
+        node, line = _yaml().compose(self._text), ""
         for step in error.place:
             children = {}
             if isinstance(node, MappingNode):
@@ -93,19 +97,55 @@ class JobFile:
                 break
             start, node = children[str(step)]
             line = f":{start.start_mark.line + 1}"
-        return f"{self.path}{line}: {'.'.join(map(str, error.place))}: {error}"
+        return f"{self.path}{line}: {_named(error)}"
 
 
-def _parse(text: bytes | str, origin: str) -> Any:
+def job_from(settings: dict[str, Any], folder: Path) -> Job:
+    """The job, with its paths starting from `folder`. Raises JobError as for a job file."""
+    try:
+        return _validated(_copied(settings), folder, _named)
+    except JobError as error:
+        raise JobError(_named(error)) from error
+
+
+def _copied(value: Any) -> Any:
+    """New lists and mappings, with the same functions and objects in them."""
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return list(map(_copied, value)) if isinstance(value, list) else value
+
+
+def _validated(settings: dict[str, Any], folder: Path, word: Callable[[JobError], str]) -> Job:
+    anchor(settings, folder)
+    # A heading such as `limits:` is left with no value when the lines below it are commented out.
+    known = {field.alias or name for name, field in Job.model_fields.items()}
+    given = {k: value for k, value in settings.items() if value is not None or k not in known}
+    try:
+        return Job.model_validate(given)
+    except ValidationError as invalid:
+        # A misspelt key comes first: it is often why another one is missing.
+        errors = sorted(invalid.errors(), key=lambda e: e["type"] != "extra_forbidden")
+        lines = dict.fromkeys(word(explain(error)) for error in errors[:10])
+        raise JobError("\n".join(lines)) from None
+
+
+def _named(error: JobError) -> str:
+    return f"{'.'.join(map(str, error.place))}: {error}" if error.place else str(error)
+
+
+def _remedy(text: str) -> str:
+    return next(remedy for slip, remedy in _SLIPS.items() if re.search(slip, text))
+
+
+def _parse(text: str, origin: str) -> Any:
     try:
         value = _yaml().load(text)
     except MarkedYAMLError as error:
-        raise JobError(
-            f"{origin}:{error.problem_mark.line + 1}: Not valid YAML: {error.problem}. Indent with "
-            "spaces, and put quotes around a value that starts with {{ or holds ': '."
-        ) from error
+        line = error.problem_mark.line + 1
+        remedy = "Keep one." if isinstance(error, DuplicateKeyError) else _remedy(text)
+        raise JobError(f"{origin}:{line}: Not valid YAML: {error.problem}. {remedy}") from error
     except (YAMLError, RecursionError, TypeError, ValueError) as error:
-        raise JobError(f"{origin}: Not valid YAML in UTF-8: {error}") from error
+        raise JobError(f"{origin}: Not valid YAML: {error}. {_remedy(text)}") from error
     # Aliases can make a small file stand for an endless value.
     level, count = [value], 0
     for _ in range(MAX_DEPTH):
@@ -132,20 +172,12 @@ def _override(settings: dict[str, Any], override: str) -> None:
             settings[name] = {}
         if not isinstance(settings := settings[name], dict):
             raise JobError(f"--set {path}: `{name}` is not a mapping. Set it as a whole.")
-    # Prose is taken as typed, because YAML would read its colons and braces as structure.
-    prose = path in ("prompt", "system", "revision")
-    settings[last] = text if prose else _parse(text, f"--set {path}")
+    settings[last] = text if path in _PROSE else _parse(text, f"--set {path}")
 
 
-def _resolve(path: str, folder: Path) -> str:
-    if path.startswith("s3://"):
-        return path.rstrip("/")
-    return os.path.abspath(folder / Path(path).expanduser())  # noqa: PTH100 - links stay links
-
-
-def _explain(error: ErrorDetails) -> JobError:
+def explain(error: ErrorDetails, model: Any = Job) -> JobError:
+    """One of pydantic's complaints about `model`, in the words of a job's settings."""
     place: list[str | int] = []
-    model: Any = Job
     known: dict[str, Any] = {}
     # Pydantic adds the names of union members to a location; only real settings are kept.
     for step in error["loc"]:

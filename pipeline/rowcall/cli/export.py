@@ -1,0 +1,40 @@
+"""`rowcall export`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from rowcall.cli.options import target
+from rowcall.cli.terminal import say
+from rowcall.errors import JobError
+
+if TYPE_CHECKING:
+    from rowcall.engine import Published
+
+
+@click.command(epilog="\b\nExample:\n  rowcall export job.yaml labels.xlsx -c ticket_id -c team")
+@target
+@click.argument("to", metavar="FILE")
+@click.option(
+    "-c", "--column", "columns", multiple=True, metavar="NAME", help="Only this one. Repeatable."
+)
+@click.option("--errors", is_flag=True, help="Export the error table in place of the results.")
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def export(
+    published: Published, to: str, columns: tuple[str, ...], errors: bool, force: bool
+) -> None:
+    """Write the results to a .csv, .jsonl, .xlsx or .parquet FILE.
+
+    In CSV and Excel, text that looks like a formula stays text.
+    """
+    from rowcall.report.export import export as write
+    from rowcall.storage import Location
+
+    file = Location(to if to.startswith("s3://") else str(Path(to).resolve()))
+    # The likeliest name to be taken is that of the job's own input.
+    if not force and file.exists():
+        raise JobError(f"{to} exists. Choose another name, or add --force to replace it.")
+    say(f"Wrote {write(published, file, columns=columns, errors=errors):,} rows to {to}.")
