@@ -9,6 +9,7 @@ TOOLS = Path(__file__).parents[2] / ".tools"
 
 # Each program's conda-forge package: name, version and, where it matters, build.
 PACKAGES = {
+    "docker-compose": "docker-compose 5.5.*",
     "llama-server": "llama.cpp ==9222 cpu*",
     "ollama": "ollama 0.24.* cpu*",
     "redis-server": "redis-server 8.8.*",

@@ -29,8 +29,8 @@ class Runtime:
         asyncio.run_coroutine_threadsafe(self._attend(), self._loop)
         self._thread.start()
 
-    def take(self, output: str, shard: str, models: str) -> None:
-        taking = self._station.take(output, shard, models)
+    def take(self, output: str, shard: str, models: str, alone: bool) -> None:
+        taking = self._station.take(output, shard, models, alone)
         asyncio.run_coroutine_threadsafe(taking, self._loop).result()
 
     def drain(self) -> None:

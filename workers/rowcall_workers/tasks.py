@@ -6,13 +6,13 @@ import os
 from typing import Any
 
 from celery import signals
-from kombu import Queue
+from click import BOOL
 
-from rowcall.cluster.broker import BROKER_VARIABLE, SHARD_TASK, Broker, queue_of
+from rowcall.cluster.broker import BROKER_VARIABLE, SHARD_TASK, Broker, celery_queue, queue_of
 from rowcall.cluster.logs import log_as_json
 from rowcall.cluster.station import Station
 from rowcall.cluster.supervisor import METRICS_VARIABLE, NAME_VARIABLE, PARENT_VARIABLE, worker_name
-from rowcall.cluster.trust import ALLOW_VARIABLE, KeyPolicy
+from rowcall.cluster.trust import ALLOW_VARIABLE, CODE_VARIABLE, Trust
 from rowcall_workers.metrics import serve_metrics
 from rowcall_workers.runtime import Runtime
 
@@ -22,12 +22,15 @@ _NAME = os.environ.get(NAME_VARIABLE) or worker_name()
 _PARENT = os.environ.get(PARENT_VARIABLE)
 
 _broker = Broker(_URL or "redis://127.0.0.1:6379/0")
-_station = Station(_NAME, _broker, KeyPolicy(os.environ.get(ALLOW_VARIABLE, "").split()))
+_trust = Trust(
+    os.environ.get(ALLOW_VARIABLE, "").split(), code=BOOL(os.environ.get(CODE_VARIABLE) or "no")
+)
+_station = Station(_NAME, _broker, _trust)
 _runtime = Runtime(_station, int(_PARENT) if _PARENT else None)
 
 app = _broker.celery()
 app.conf.update(
-    task_queues=[Queue(queue_of(_NAME), routing_key=queue_of(_NAME))],
+    task_queues=[celery_queue(_NAME)],
     task_default_queue=queue_of(_NAME),
     # A thread only waits while its shard is being sent, so this bounds the jobs served at once.
     worker_pool="threads",
@@ -37,8 +40,8 @@ app.conf.update(
 
 
 @app.task(name=SHARD_TASK)
-def shard(output: str, name: str, models: str) -> None:
-    _runtime.take(output, name, models)
+def shard(output: str, name: str, models: str, alone: bool) -> None:
+    _runtime.take(output, name, models, alone)
 
 
 @signals.setup_logging.connect

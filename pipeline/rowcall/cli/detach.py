@@ -10,18 +10,22 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-from rowcall.cli.terminal import say
-from rowcall.engine import Run, posted_progress
+from rowcall.engine import Run, posted_progress, unwritable
+from rowcall.report.terminal import say
 
 _WATCH_S = 15  # long enough to see a run refused, or find no worker
 
 
 def detach(run: Run, path: Path) -> NoReturn:
     """Stay until the run has its first answer, so that a mistake is still seen here."""
-    run.ledger.local.mkdir(parents=True, exist_ok=True)
     log = run.ledger.local / f"run-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}.log"
     arguments = [word for word in sys.argv[1:] if word != "--detach"]
-    with log.open("wb") as output:
+    try:
+        log.parent.mkdir(parents=True, exist_ok=True)
+        output = log.open("wb")
+    except OSError as error:
+        raise unwritable(run.ledger, error) from error
+    with output:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "rowcall", *arguments],
             stdin=subprocess.DEVNULL,

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rowcall.cli import options
-from rowcall.cli.terminal import one_line, say
 from rowcall.errors import JobError
+from rowcall.report.terminal import one_line, say
 
 if TYPE_CHECKING:
     from rowcall.cluster.board import Report
@@ -43,7 +43,10 @@ if TYPE_CHECKING:
     metavar="[HOST:]PORT",
     help="Serve Prometheus metrics, by default on loopback. Further processes take the next ports.",
 )
-def worker(broker: str, processes: int, allowed: tuple[str, ...], metrics: str | None) -> None:
+@options.allow_code
+def worker(
+    broker: str, processes: int, allowed: tuple[str, ...], metrics: str | None, allow_code: bool
+) -> None:
     """Work on the jobs that are run with this broker.
 
     SIGTERM or Ctrl-C drains the worker: it keeps the requests in flight, and then exits.
@@ -53,11 +56,12 @@ def worker(broker: str, processes: int, allowed: tuple[str, ...], metrics: str |
     from rowcall.cluster.broker import Broker
     from rowcall.cluster.logs import log_as_json
     from rowcall.cluster.supervisor import METRICS_VARIABLE, Supervisor
-    from rowcall.cluster.trust import ALLOW_VARIABLE, KeyPolicy
+    from rowcall.cluster.trust import ALLOW_VARIABLE, CODE_VARIABLE, Trust
 
-    KeyPolicy(allowed)
+    Trust(allowed)
+    trust = {ALLOW_VARIABLE: " ".join(allowed), CODE_VARIABLE: str(allow_code)}
     environments = [
-        {ALLOW_VARIABLE: " ".join(allowed), METRICS_VARIABLE: _free_address(metrics, number)}
+        trust | {METRICS_VARIABLE: _free_address(metrics, number)}
         for number in range(processes or os.cpu_count() or 1)
     ]
     supervisor = Supervisor(Broker(broker), environments)

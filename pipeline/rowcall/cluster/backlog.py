@@ -7,66 +7,58 @@ from typing import NamedTuple
 
 from rowcall.engine import Row
 
-_MOST_CHARS = 8 << 20  # of prompts in one shard
+_MOST_SHARD_BYTES = 8 << 20
 _DEATHS_ALONE = 2  # that convict a row
 
 
 class Parcel(NamedTuple):
     rows: list[Row]
-    suspect: bool = False  # a worker died on these rows without finishing any
-    alone: int | None = None  # for the last suspect: how often it has killed a worker by itself
+    suspect: bool = False  # a worker died with these rows, so they are kept apart from others
+    deaths: int = 0  # of workers that had nothing but this one row
+
+    @property
+    def alone(self) -> bool:
+        """Whether it must have a worker to itself."""
+        return self.suspect and len(self.rows) == 1
 
 
 class Backlog:
     def __init__(self) -> None:
-        self._parcels: deque[Parcel] = deque()
-        self.solitary: deque[Parcel] = deque()  # each must have a worker to itself
-        self.rows = self.chars = 0
+        self._rows: deque[Row] = deque()
+        self._suspects: deque[Parcel] = deque()
+        self.size = 0  # of the rows that are not suspects, in bytes
 
-    def __bool__(self) -> bool:
-        return bool(self._parcels or self.solitary)
+    def __len__(self) -> int:
+        return len(self._rows) + sum(len(parcel.rows) for parcel in self._suspects)
 
-    def add(self, parcel: Parcel, *, first: bool = True) -> None:
-        if parcel.rows and parcel.alone is not None:
-            self.solitary.append(parcel)
+    def extend(self, rows: list[Row]) -> None:
+        self._rows.extend(rows)
+        self.size += sum(row.size for row in rows)
+
+    def put_back(self, parcel: Parcel) -> None:
+        if not parcel.suspect:
+            self._rows.extendleft(reversed(parcel.rows))
+            self.size += sum(row.size for row in parcel.rows)
         elif parcel.rows:
-            (self._parcels.appendleft if first else self._parcels.append)(parcel)
-            self.rows += len(parcel.rows)
-            self.chars += _chars(parcel.rows)
+            self._suspects.append(parcel)
 
     def take(self, count: int) -> Parcel:
-        """Up to `count` rows from the front. Suspects are never mixed with other rows."""
-        parcel = self._pop()
-        rows = list(parcel.rows)
-        while (
-            len(rows) < count and self._parcels and not (parcel.suspect or self._parcels[0].suspect)
-        ):
-            rows += self._pop().rows
-        count = min(count, max(1, _MOST_CHARS * len(rows) // max(_chars(rows), 1)))
-        self.add(parcel._replace(rows=rows[count:]))
-        return parcel._replace(rows=rows[:count])
+        """A parcel of suspects, or else up to `count` rows from the front."""
+        if self._suspects:
+            return self._suspects.popleft()
+        rows, size = [], 0
+        for _ in range(min(count, len(self._rows))):
+            rows.append(row := self._rows.popleft())
+            if (size := size + row.size) >= _MOST_SHARD_BYTES:
+                break
+        self.size -= size
+        return Parcel(rows)
 
-    def after_death(self, parcel: Parcel) -> Row | None:
-        """Take back rows on which a worker died with no progress. Returns a row proved at fault."""
-        rows = parcel.rows
-        if parcel.alone is not None:
-            if parcel.alone + 1 >= _DEATHS_ALONE:
-                return rows[0]
-            self.add(Parcel(rows, True, parcel.alone + 1))
-        elif len(rows) == 1:
-            # It may only have shared a worker with the culprit, so that death does not count.
-            self.add(Parcel(rows, True, 0))
-        else:
-            self.add(Parcel(rows[len(rows) // 2 :], True))
-            self.add(Parcel(rows[: len(rows) // 2], True))
+    def after_death(self, parcel: Parcel, *, alone: bool) -> Row | None:
+        """Take back the rows that a dead worker left, in halves. Returns a row proved at fault."""
+        rows, deaths = parcel.rows, parcel.deaths + alone
+        if rows and deaths >= _DEATHS_ALONE:
+            return rows[0]
+        for half in (rows[: len(rows) // 2], rows[len(rows) // 2 :]):
+            self.put_back(Parcel(half, True, deaths))
         return None
-
-    def _pop(self) -> Parcel:
-        parcel = self._parcels.popleft()
-        self.rows -= len(parcel.rows)
-        self.chars -= _chars(parcel.rows)
-        return parcel
-
-
-def _chars(rows: list[Row]) -> int:
-    return sum(len(row.prompt) for row in rows)

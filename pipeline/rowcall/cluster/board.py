@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
-from rowcall.engine import Tally
+from rowcall.cluster.broker import queue_of
+from rowcall.engine import Statement, Tally
 
 if TYPE_CHECKING:
     from redis.asyncio import Redis
@@ -33,21 +34,34 @@ class ShardReport(BaseModel):
     taken: int = 0  # rows sent so far, from the shard's start
     fed_s: float | None = None  # how long that took, once no more will be taken
     tally: Tally = Field(default_factory=Tally)
+    alone: bool = False  # the worker does nothing else, so its death would be this shard's fault
     done: bool = False
     sealed: bool = False
     unfit: str | None = None  # why this worker cannot do the job
     paused: str | None = None  # why no worker can
 
 
-class Report(BaseModel):
-    """Every release must be able to read `version`, so new fields need defaults."""
+class _Heading(BaseModel):
+    """The part of a report that no release may change."""
 
     version: str
+    beat: int = 0  # grows with each post
+
+
+class Report(_Heading):
     state: Literal["ready", "draining", "gone"] = "ready"
     public_key: str = ""
     in_flight: int = 0
     shards: dict[str, ShardReport] = {}
     activity: dict[str, str] = {}  # by run
+    purses: dict[str, dict[str, Statement]] = {}  # by run, then by name
+
+
+class Orders(BaseModel):
+    """One worker's line on a roster."""
+
+    shards: set[str] = set()
+    grants: dict[str, int] = {}  # of the budget, by purse
 
 
 class Board:
@@ -57,8 +71,8 @@ class Board:
 
     async def post_report(
         self, worker: str, report: Report, runs: Collection[str]
-    ) -> dict[str, set[str]]:
-        """Returns this worker's shards on the roster of each of `runs` that still wants it."""
+    ) -> dict[str, Orders]:
+        """Returns this worker's orders from each of `runs` that still wants it."""
         async with self.redis.pipeline() as pipe:
             pipe.set(_report_key(worker), report.model_dump_json(), ex=LEASE_S)
             pipe.sadd(_WORKERS, worker)
@@ -66,28 +80,25 @@ class Board:
                 pipe.hget(_roster_key(run), worker)
             _, _, *lines = await pipe.execute()
         pairs = zip(runs, lines, strict=True)
-        return {run: set(line.decode().split()) for run, line in pairs if line is not None}
+        return {run: Orders.model_validate_json(line) for run, line in pairs if line}
 
-    async def post_roster(
-        self, run: str, roster: Mapping[str, Collection[str]]
-    ) -> dict[str, Report]:
+    async def post_roster(self, run: str, roster: Mapping[str, Orders]) -> dict[str, Report]:
         """Returns the reports of the workers on the roster, and of those listed the last time."""
         workers = list({*self._known, *roster})
         async with self.redis.pipeline() as pipe:
             pipe.delete(_roster_key(run))
             if roster:
-                pipe.hset(_roster_key(run), mapping={w: " ".join(s) for w, s in roster.items()})
+                pipe.hset(
+                    _roster_key(run), mapping={w: o.model_dump_json() for w, o in roster.items()}
+                )
                 pipe.expire(_roster_key(run), LEASE_S)
             pipe.smembers(_WORKERS)
             pipe.mget([_WORKERS + ":none", *map(_report_key, workers)])  # it needs one key at least
             *_, listed, (_, *texts) = await pipe.execute()
         self._known = [name.decode() for name in listed]
-        reports, silent = {}, set(self._known) & set(workers)
-        for worker, text in zip(workers, texts, strict=True):
-            with suppress(ValidationError):
-                reports[worker] = Report.model_validate_json(text or b"")
-        if silent := silent - set(reports):
-            await self.redis.srem(_WORKERS, *silent)  # a live one puts itself back
+        reports = {w: r for w, text in zip(workers, texts, strict=True) if (r := _read(text))}
+        if silent := set(self._known) & set(workers) - set(reports):
+            await self._forget(silent)
         return reports
 
     async def reports(self) -> dict[str, Report]:
@@ -96,10 +107,23 @@ class Board:
 
     async def declare_gone(self, worker: str) -> None:
         """Spare others the wait for a lease to run out. Only for a process known to have ended."""
-        text = await self.redis.get(_report_key(worker))
-        report = Report.model_validate_json(text) if text else Report(version=VERSION)
-        report.state = "gone"
-        await self.post_report(worker, report, ())
+        if report := _read(await self.redis.get(_report_key(worker))):
+            report.state, report.beat = "gone", report.beat + 1
+            await self.post_report(worker, report, ())
+
+    async def _forget(self, workers: Collection[str]) -> None:
+        """A live worker lists itself again, and shards that it never got are handed out again."""
+        await self.redis.delete(*map(queue_of, workers))
+        await self.redis.srem(_WORKERS, *workers)
+
+
+def _read(text: bytes | str | None) -> Report | None:
+    if text:
+        with suppress(ValidationError):
+            return Report.model_validate_json(text)
+        with suppress(ValidationError):
+            return Report(**_Heading.model_validate_json(text).model_dump())
+    return None
 
 
 def _report_key(worker: str) -> str:

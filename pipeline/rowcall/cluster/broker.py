@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import logging
 import os
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from rowcall.errors import JobError, Paused
 from rowcall.providers import public_address
 
 if TYPE_CHECKING:
     from celery import Celery
+    from kombu import Queue
     from redis.asyncio import Redis
 
+log = logging.getLogger(__name__)
 BROKER_VARIABLE = "ROWCALL_BROKER"
 SHARD_TASK = "rowcall.shard"
 _TIMEOUT_S = 3.0
+_TLS_FILES = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 
 
 class Broker:
@@ -27,25 +31,29 @@ class Broker:
             usable = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
         except ValueError:
             usable = False
-        if not usable or not (parts.path.strip("/") or "0").isdigit():
+        if not usable or parts.fragment or not (parts.path.strip("/") or "0").isdecimal():
             raise JobError(
                 "Write the broker as redis://HOST:6379/0, or as rediss://:PASSWORD@HOST:6379/0 "
                 "with any special character in the password percent-encoded."
             )
-        if parts.scheme == "rediss":
-            # Celery would otherwise skip the check of the server's certificate.
-            defaults = {
-                "ssl_cert_reqs": "required",
-                "ssl_ca_certs": os.environ.get("SSL_CERT_FILE"),
-            }
-            added = [f"{k}={v}" for k, v in defaults.items() if v and k not in parts.query]
-            url = parts._replace(query="&".join(filter(None, [parts.query, *added]))).geturl()
-        self.url = url
+        options, secure = dict(parse_qsl(parts.query)), parts.scheme == "rediss"
+        checked = options.pop("ssl_cert_reqs", "required") == "required"
+        if not checked or options.keys() - (_TLS_FILES if secure else ()):
+            raise JobError(
+                f"The broker's only options are {', '.join(_TLS_FILES)}, with rediss://. Its "
+                "certificate is always checked: to trust a private one, name it in ssl_ca_certs."
+            )
+        if secure:
+            if bundle := os.environ.get("SSL_CERT_FILE"):
+                options.setdefault("ssl_ca_certs", bundle)
+            options["ssl_cert_reqs"] = "required"  # Celery would otherwise skip the check
+        self.url = parts._replace(query=urlencode(options)).geturl()
 
     def __str__(self) -> str:
         return public_address(self.url)
 
     def connect(self) -> Redis:
+        from redis import ReadOnlyError
         from redis.asyncio import Redis
         from redis.asyncio.retry import Retry
         from redis.backoff import NoBackoff
@@ -56,6 +64,7 @@ class Broker:
             socket_timeout=_TIMEOUT_S,
             socket_connect_timeout=_TIMEOUT_S,
             retry=Retry(NoBackoff(), 1),
+            retry_on_error=[ReadOnlyError],  # after a failover, the name leads to another server
             max_connections=10_000,
         )
 
@@ -72,8 +81,8 @@ class Broker:
                 raise _first(group) from None
         except RedisError as error:
             raise Paused(
-                f"Cannot use Redis at {self}: {str(error).rstrip('.')}. "
-                "Check that it runs, and the address and password in --broker."
+                f"Cannot use Redis at {self}: {str(error).rstrip('.')}. Check that it runs and "
+                "takes writes, and the address and password in --broker."
             ) from error
         finally:
             await redis.aclose()
@@ -90,9 +99,28 @@ class Broker:
             task_publish_retry=False,  # a shard that nobody claims is handed out again
             broker_connection_max_retries=None,
             broker_connection_retry_on_startup=True,
-            broker_transport_options={"socket_connect_timeout": _TIMEOUT_S},
+            broker_channel_error_retry=True,  # Redis is read-only or full for a while
+            broker_transport_options={
+                "socket_connect_timeout": _TIMEOUT_S,
+                "socket_timeout": _TIMEOUT_S,
+                "socket_keepalive": True,
+            },
         )
         return app
+
+
+async def examine(redis: Redis) -> None:
+    """Raise RedisError unless it takes writes, and warn if it may drop what it has taken."""
+    from redis import ResponseError
+
+    await redis.set("rowcall:probe", "", px=1)
+    with suppress(ResponseError):  # some hosts do not allow the question
+        memory = await redis.info("memory")
+        if memory.get("maxmemory") and memory.get("maxmemory_policy") != "noeviction":
+            log.warning(
+                "Redis evicts keys when it is full, so a dead worker's answers could be bought "
+                "again. Set its maxmemory-policy to noeviction."
+            )
 
 
 def _first(error: Exception) -> Exception:
@@ -102,3 +130,10 @@ def _first(error: Exception) -> Exception:
 def queue_of(worker: str) -> str:
     """Each worker has a queue of its own, so that a shard can be cut to its pace."""
     return f"rowcall.{worker}"
+
+
+def celery_queue(worker: str) -> Queue:
+    from kombu import Queue
+
+    # Declaring it would leave a binding in Redis for each process that ever ran.
+    return Queue(queue_of(worker), routing_key=queue_of(worker), no_declare=True)

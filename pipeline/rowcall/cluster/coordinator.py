@@ -3,52 +3,58 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterable, Callable
 from functools import partial
 from itertools import count
+from typing import Any
 
 from redis.asyncio import Redis
 
 from rowcall.cluster.backlog import Backlog, Parcel
-from rowcall.cluster.board import LEASE_S, VERSION, Board, ShardReport
-from rowcall.cluster.broker import SHARD_TASK, Broker, queue_of
-from rowcall.cluster.files import ShardFiles
+from rowcall.cluster.board import LEASE_S, Board
+from rowcall.cluster.broker import SHARD_TASK, Broker, celery_queue
+from rowcall.cluster.files import SHELF_RECORDS, ShardFiles
+from rowcall.cluster.funds import fund
 from rowcall.cluster.outing import Outing
 from rowcall.cluster.secrets import seal_models
+from rowcall.cluster.staff import MOST_SHARD_ROWS, Staff
 from rowcall.cluster.watch import Watch
-from rowcall.engine import Row, Tally
+from rowcall.engine import Account, Row, Tally, unwritable
 from rowcall.errors import Kind, Paused
 from rowcall.job import Job
-from rowcall.storage import Ledger, Record, segment_name
-
-log = logging.getLogger(__name__)
+from rowcall.storage import Ledger, Location, Record, segment_name
 
 _QUEUED_PER_WORKER = 2  # one being sent, and the next at hand
-_SHARD_S = 2.0  # the work that a shard should be for its worker
-_FIRST_SHARD_ROWS, _MOST_SHARD_ROWS = 256, 8192
-_BACKLOG_CHARS = 64 << 20
-_WAIT_FOR_FIRST_WORKER_S, _WAIT_FOR_ANY_WORKER_S = 10.0, 60.0
+_BACKLOG_BYTES = 64 << 20
+_SHELF_FILES = 256
 
 
 class Coordinator:
     def __init__(
-        self, broker: Broker, redis: Redis, job: Job, settings: str, ledger: Ledger
+        self,
+        broker: Broker,
+        redis: Redis,
+        job: Job,
+        settings: str,
+        ledger: Ledger,
+        account: Account | None,
     ) -> None:
-        self._broker, self._redis, self._celery = broker, redis, broker.celery()
-        self._job, self._settings, self._ledger = job, settings, ledger
+        self._redis, self._celery = redis, broker.celery()
+        self._job, self._settings, self._account = job, settings, account
+        self._ledger, self._files = ledger, ShardFiles(ledger)
         self._run, self._numbers = segment_name(), count()
         self._watch, self._backlog = Watch(Board(redis), self._run), Backlog()
+        self._staff = Staff(broker, self._watch)
         self._outings: set[Outing] = set()
         self._ended = Tally()
-        self._pace: dict[str, int] = {}  # rows for each worker's next shard
-        self._unfit: dict[str, str] = {}
+        self._unshelved: list[Location] = []
+        self._shelving: set[asyncio.Task[None]] = set()
+        self._shelved_rows = 0
         self._planned = self._stopping = False
         self._paused: Paused | None = None
-        self._give_up_at = time.monotonic() + _WAIT_FOR_FIRST_WORKER_S
 
     @property
     def tally(self) -> Tally:
@@ -61,7 +67,7 @@ class Coordinator:
     def activity(self) -> str:
         if self._watch.error:
             return "waiting for Redis"
-        if not (workers := self._workers()):
+        if not (workers := self._staff.workers):
             return "waiting for a worker"
         said = Counter(self._watch.present[name].activity.get(self._run) for name in workers)
         return ", ".join(filter(None, [f"{len(workers)} at work", said.most_common(1)[0][0]]))
@@ -73,111 +79,98 @@ class Coordinator:
 
     async def work(self, batches: AsyncIterable[list[Row]]) -> Paused | None:
         """Returns why the run had to pause, if it did."""
-        files = ShardFiles(self._ledger)
+        files = self._files
         await asyncio.to_thread(files.write_job, self._run, self._settings, self._job.public())
-        async with self._watch.keeping(), asyncio.TaskGroup() as group:
-            group.create_task(self._plan(batches))
-            while self._outings or not (self._stopping or (self._planned and not self._backlog)):
-                await self._watch.refreshed()
-                if self._watch.error and self._redis_is_lost():
-                    raise self._watch.error
-                if not self._stopping:
-                    self._check_workers()
-                    self._hand_out(group)
-        await asyncio.to_thread(files.clear)
+        try:
+            async with self._watch.keeping(), asyncio.TaskGroup() as group:
+                group.create_task(self._plan(batches))
+                await self._direct(group)
+            await asyncio.to_thread(files.clear)
+        finally:
+            self._celery.close()
+            await asyncio.gather(*self._shelving, return_exceptions=True)
+            await asyncio.to_thread(files.shelve)
         return self._paused
 
-    def _redis_is_lost(self) -> bool:
-        patience_s = 2 * LEASE_S if self._stopping else self._job.limits.outage
-        return time.monotonic() - self._watch.read_at > patience_s
+    async def _direct(self, group: asyncio.TaskGroup) -> None:
+        while True:
+            idle = not self._outings and (self._stopping or (self._planned and not self._backlog))
+            await self._watch.refreshed()
+            if await self._fund() and idle:
+                return
+            patience_s = 2 * LEASE_S if self._stopping else self._job.limits.outage
+            if self._watch.error and time.monotonic() - self._watch.read_at > patience_s:
+                raise self._watch.error
+            if (shortage := self._staff.shortage()) and self._backlog and not self._stopping:
+                self.stop(shortage)
+            if not self._stopping:
+                self._hand_out(group)
 
     async def _plan(self, batches: AsyncIterable[list[Row]]) -> None:
-        backlog = self._backlog
+        backlog, staff = self._backlog, self._staff
         async for rows in batches:
-            backlog.add(Parcel(rows), first=False)
+            backlog.extend(rows)
             while not self._stopping and (
-                backlog.rows > _MOST_SHARD_ROWS + sum(self._pace.values())
-                or backlog.chars > _BACKLOG_CHARS
+                len(backlog) > MOST_SHARD_ROWS + sum(map(staff.shard_rows, staff.workers))
+                or backlog.size > _BACKLOG_BYTES
             ):
                 await self._watch.refreshed()
             if self._stopping:
                 return
         self._planned = True
 
-    def _workers(self) -> list[str]:
-        ready = (name for name, report in self._watch.present.items() if report.state == "ready")
-        return sorted(name for name in ready if name not in self._unfit)
-
-    def _check_workers(self) -> None:
-        present = self._watch.present
-        for name, report in present.items():
-            if report.version != VERSION:
-                self._rule_out(name, f"It runs rowcall {report.version}. Install {VERSION} on it.")
-        if self._workers() or self._watch.error:
-            self._give_up_at = time.monotonic() + _WAIT_FOR_ANY_WORKER_S
-        elif not self._backlog:
-            return
-        elif unfit := [
-            name for name in self._unfit if name in present and not self._watch.gone(name)
-        ]:
-            self.stop(Paused(f"No worker can do this job. {unfit[0]}: {self._unfit[unfit[0]]}"))
-        elif time.monotonic() > self._give_up_at:
-            self.stop(
-                Paused(f"No worker is alive. Start one: rowcall worker --broker {self._broker}")
-            )
-
-    def _rule_out(self, worker: str, reason: str) -> None:
-        if worker not in self._unfit:
-            self._unfit[worker] = reason
-            log.warning(f"Going on without worker {worker}. {reason}")
+    async def _fund(self) -> bool:
+        """Returns whether the workers hold no budget that might still come back."""
+        try:
+            return not self._account or await fund(self._account, self._watch, self._run)
+        except Paused as reached:
+            self.stop(reached)
+            return not self._outings
+        except OSError as error:
+            self.stop(unwritable(self._ledger, error))
+            return True
 
     def _hand_out(self, group: asyncio.TaskGroup) -> None:
-        backlog, workers = self._backlog, self._workers()
-        fair = math.ceil(backlog.rows / max(len(workers), 1))
-        held: dict[str, list[Outing]] = {name: [] for name in workers}
-        for outing in self._outings:
-            held.get(outing.worker, []).append(outing)
-        # The first workers are left to run dry for the rows that must be tried alone.
-        reserved = workers[: len(backlog.solitary)]
-        for worker in sorted(workers, key=lambda name: len(held[name])):
-            outings = held[worker]
-            if worker in reserved:
-                if not outings:
-                    self._dispatch(group, worker, backlog.solitary.popleft())
-            elif (
-                backlog.rows
-                and sum(not outing.fed for outing in outings) < _QUEUED_PER_WORKER
-                and all(outing.parcel.alone is None for outing in outings)
-            ):
-                size = min(fair, self._pace.get(worker, _FIRST_SHARD_ROWS))
-                self._dispatch(group, worker, backlog.take(size))
+        workers = self._staff.workers
+        fair = math.ceil(len(self._backlog) / max(len(workers), 1))
+        queued = Counter(outing.worker for outing in self._outings if not outing.fed)
+        for worker in sorted(workers, key=queued.__getitem__):
+            if self._backlog and queued[worker] < _QUEUED_PER_WORKER:
+                parcel = self._backlog.take(min(fair, self._staff.shard_rows(worker)))
+                self._dispatch(group, worker, parcel)
 
     def _dispatch(self, group: asyncio.TaskGroup, worker: str, parcel: Parcel) -> None:
         shard = f"{self._run}-{next(self._numbers)}"
         outing = Outing(shard, worker, parcel, self._watch, self._ledger)
         self._outings.add(outing)
         models = seal_models(self._job, self._watch.present[worker].public_key)
-        arguments = (self._ledger.output.url, shard, models)
-        send = partial(self._celery.send_task, SHARD_TASK, arguments, queue=queue_of(worker))
+        arguments = (self._ledger.output.url, shard, models, parcel.alone)
+        route: dict[str, Any] = {"queue": celery_queue(worker)}
+        send = partial(self._celery.send_task, SHARD_TASK, arguments, **route)
         group.create_task(self._see_through(outing, send))
 
     async def _see_through(self, outing: Outing, send: Callable[[], object]) -> None:
-        on_fed = partial(self._set_pace, outing.worker)
-        culprit = await outing.travel(self._redis, self._backlog, send, on_fed)
-        if culprit:
+        on_fed = partial(self._staff.note_pace, outing.worker)
+        if culprit := await outing.travel(self._redis, self._backlog, send, on_fed):
             await asyncio.to_thread(self._convict, culprit, outing.shard)
             outing.tally.failed += 1
         self._outings.remove(outing)
         self._ended.add(outing.tally)
+        self._staff.note_end(outing.worker, outing.report)
         if outing.report and outing.report.paused:
             self.stop(Paused(outing.report.paused))
-        if outing.report and outing.report.unfit:
-            self._rule_out(outing.worker, outing.report.unfit)
+        await self._shelve(outing.sealed)
 
-    def _set_pace(self, worker: str, report: ShardReport) -> None:
-        before = self._pace.get(worker, _FIRST_SHARD_ROWS)
-        rows = _SHARD_S * report.taken / max(report.fed_s or 0, 1e-3)
-        self._pace[worker] = max(1, before // 4, min(int(rows), 4 * before, _MOST_SHARD_ROWS))
+    async def _shelve(self, sealed: list[Location]) -> None:
+        self._unshelved += sealed
+        rows = self._ended.ok + self._ended.failed
+        if rows - self._shelved_rows >= SHELF_RECORDS or len(self._unshelved) >= _SHELF_FILES:
+            files, self._unshelved, self._shelved_rows = self._unshelved, [], rows
+            self._shelving.add(
+                task := asyncio.create_task(asyncio.to_thread(self._files.shelve, files))
+            )
+            await asyncio.shield(task)  # its thread would go on, and meet the last sweep
+            self._shelving.remove(task)
 
     def _convict(self, row: Row, shard: str) -> None:
         record = Record(row.id, "failed", time.time_ns() // 1000, settings=self._settings)

@@ -6,10 +6,10 @@ import asyncio
 from collections.abc import AsyncIterable
 from typing import TYPE_CHECKING
 
-from rowcall.cluster.broker import Broker
+from rowcall.cluster.broker import Broker, examine
 from rowcall.cluster.recovery import note_broker, recover
 from rowcall.engine import Account, Crew, LocalCrew, Row, Tally
-from rowcall.errors import Paused
+from rowcall.errors import JobError, Paused
 from rowcall.job import Job
 from rowcall.storage import Ledger
 
@@ -29,34 +29,52 @@ class _HomeCrew(LocalCrew):
 class _ClusterCrew:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._coordinator: Coordinator | None = None
+        self._coordinator: Coordinator | None = None  # while `work` lasts
+        self._ended = Tally()
 
     @property
     def tally(self) -> Tally:
-        return self._coordinator.tally if self._coordinator else Tally()
+        total = self._coordinator.tally if self._coordinator else Tally()
+        total.add(self._ended)
+        return total
 
     @property
     def activity(self) -> str:
         return self._coordinator.activity if self._coordinator else ""
 
     def check(self, job: Job) -> None:
-        """Only workers need the key, and each says so if it lacks it."""
+        """Only workers need the key or run the job's code, and each says so if it cannot."""
+        for setting, model in job.models.items():
+            if model.api_key is not None:
+                raise JobError(
+                    "Keys never travel to workers. Put it in a variable on each, "
+                    "and name that in api_key_env.",
+                    setting,
+                    "api_key",
+                )
 
     async def recover(self, ledger: Ledger) -> None:
         await recover(ledger, self._broker)
 
     async def work(
-        self, job: Job, settings: str, ledger: Ledger, batches: AsyncIterable[list[Row]],
+        self,
+        job: Job,
+        settings: str,
+        ledger: Ledger,
+        batches: AsyncIterable[list[Row]],
         account: Account | None = None,
     ) -> None:
         from rowcall.cluster.coordinator import Coordinator
 
-        async with self._broker.session() as redis:
-            self._coordinator = Coordinator(self._broker, redis, job, settings, ledger)
-            await redis.ping()
-            await asyncio.to_thread(note_broker, ledger, self._broker)
-            if paused := await self._coordinator.work(batches):
-                raise paused
+        try:
+            async with self._broker.session() as redis:
+                self._coordinator = Coordinator(self._broker, redis, job, settings, ledger, account)
+                await examine(redis)
+                await asyncio.to_thread(note_broker, ledger, self._broker)
+                if paused := await self._coordinator.work(batches):
+                    raise paused
+        finally:
+            self._ended, self._coordinator = self.tally, None
 
     def stop(self, cause: Paused | None = None) -> None:
         if self._coordinator:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import time
+import uuid
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from redis import RedisError
 from redis.asyncio import Redis
 
 from rowcall.cluster.board import ShardReport
+from rowcall.cluster.files import ShardFiles
 from rowcall.cluster.journal import RedisJournal
 from rowcall.cluster.quota import QuotaShare
 from rowcall.engine import Executor, Row, Tally, unwritable
@@ -30,6 +32,7 @@ _PLENTY = 1_000_000
 class Engagement:
     def __init__(self, redis: Redis, run: str, job: Job, settings: str, ledger: Ledger) -> None:
         self.run, self._redis, self._ledger = run, redis, ledger
+        self.name = uuid.uuid4().hex[:12]
         self.executor = Executor(job, settings)
         self._quotas = [
             QuotaShare(redis, channel, model, run, job.limits.concurrency)
@@ -37,6 +40,7 @@ class Engagement:
         ]
         self.shards: dict[str, ShardReport] = {}  # those under way
         self.stopped = False
+        self.closed_at: float | None = None
         self._ended = Tally()
         self._feeding = asyncio.Lock()
         self._fed_at = time.monotonic()
@@ -59,6 +63,7 @@ class Engagement:
         self._shared.set()
 
     async def close(self) -> None:
+        self.closed_at = time.monotonic()
         await self.executor.close()
         with suppress(RedisError):
             for quota in self._quotas:
@@ -75,7 +80,7 @@ class Engagement:
             async with asyncio.TaskGroup() as group:
                 await self._feed(rows, report, _Logged(journal, rows, context), group)
                 on_fed()
-            await journal.seal(self._ledger)
+            await journal.seal(ShardFiles(self._ledger))
             report.sealed = True
         except OSError as error:
             report.unfit = str(unwritable(self._ledger, error))

@@ -10,54 +10,63 @@ from typing import cast
 from redis import RedisError
 from redis.asyncio import Redis
 
-from rowcall.storage import Ledger, Location, Record
+from rowcall.cluster.files import ShardFiles
+from rowcall.storage import Location, Record
 
 _GATHER_S = 0.004  # replies that arrive together share one round trip
 _RETRY_S = 0.2
+_KEEP_S = 30 * 86_400  # for a run that nobody resumes
 
 
 class RedisJournal:
     def __init__(self, redis: Redis, shard: str, leased: Callable[[], bool]) -> None:
         self._redis, self._shard, self._leased = redis, shard, leased
         self._lines: list[bytes] = []
-        self._pushed = 0
+        self._pushed = self._chunks = 0
         self._next_push: asyncio.Task[None] | None = None
         self._pushing = asyncio.Lock()
 
     async def append(self, record: Record) -> None:
         """Without Redis this holds the row's slot, so no more is bought than can be lost."""
         self._lines.append(record.line())
-        self._next_push = self._next_push or asyncio.create_task(self._push())
+        self._next_push = self._next_push or asyncio.create_task(self._keep())
         await self._next_push
 
-    async def seal(self, ledger: Ledger) -> None:
-        await asyncio.to_thread(ledger.seal, self._shard, self._lines)
+    async def seal(self, files: ShardFiles) -> None:
+        await asyncio.to_thread(files.seal, self._shard, self._lines)
         with suppress(RedisError):
             await self._redis.delete(_key(self._shard))
 
-    async def _push(self) -> None:
+    async def _keep(self) -> None:
         await asyncio.sleep(_GATHER_S)
         async with self._pushing:
             self._next_push = None
-            lines, self._pushed = self._lines[self._pushed :], len(self._lines)
-            while True:
+            due = len(self._lines)
+            while self._pushed < due:
                 with suppress(RedisError):
-                    await self._redis.rpush(_key(self._shard), b"".join(lines))
-                    return
+                    await self._push()
+                    continue
                 if not self._leased():
                     return  # the shard is about to be sealed from memory
                 await asyncio.sleep(_RETRY_S)
 
+    async def _push(self) -> None:
+        key, lines = _key(self._shard), self._lines[self._pushed :]
+        chunks = await self._redis.rpush(key, b"".join(lines))
+        emptied, self._chunks = chunks <= self._chunks, chunks
+        # If Redis has lost the earlier lines, all are pushed again.
+        self._pushed = 0 if emptied else self._pushed + len(lines)
+        if chunks == 1:
+            await self._redis.expire(key, _KEEP_S)
 
-async def salvage(redis: Redis, ledger: Ledger, shard: str) -> None:
-    """Seal what a worker left in Redis. Any record that it sealed too still counts once."""
+
+async def salvage(redis: Redis, files: ShardFiles, shard: str) -> list[Location]:
+    """Seal what a worker left in Redis. Returns the files that hold the shard's records."""
     chunks = cast(list[bytes], await redis.lrange(_key(shard), 0, -1))
-    await asyncio.to_thread(ledger.seal, f"{shard}-salvaged", b"".join(chunks).splitlines())
+    names = (shard, f"{shard}-salvaged")
+    await asyncio.to_thread(files.seal, names[1], b"".join(chunks).splitlines())
     await redis.delete(_key(shard))
-
-
-def segments_of(ledger: Ledger, shard: str) -> list[Location]:
-    return [file for file in map(ledger.segment, (shard, f"{shard}-salvaged")) if file.exists()]
+    return [file for file in map(files.sealed, names) if await asyncio.to_thread(file.exists)]
 
 
 def _key(shard: str) -> str:

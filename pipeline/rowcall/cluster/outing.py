@@ -16,11 +16,11 @@ from redis.asyncio import Redis
 from rowcall.cluster.backlog import Backlog, Parcel
 from rowcall.cluster.board import LEASE_S, ShardReport
 from rowcall.cluster.files import ShardFiles
-from rowcall.cluster.journal import salvage, segments_of
+from rowcall.cluster.journal import salvage
 from rowcall.cluster.watch import Watch
 from rowcall.engine import Row, Tally
 from rowcall.providers import Usage
-from rowcall.storage import TOKENS, Ledger
+from rowcall.storage import TOKENS, Ledger, Location
 
 
 class Outing:
@@ -28,9 +28,10 @@ class Outing:
         self, shard: str, worker: str, parcel: Parcel, watch: Watch, ledger: Ledger
     ) -> None:
         self.shard, self.worker, self.parcel = shard, worker, parcel
-        self._watch, self._ledger = watch, ledger
+        self._watch, self._ledger, self._files = watch, ledger, ShardFiles(ledger)
         self.report: ShardReport | None = None  # the latest, once the worker has claimed it
         self.tally = Tally()
+        self.sealed: list[Location] = []  # the files with its records, once it is back
         self.fed = False
         self.recalled = False
 
@@ -42,23 +43,24 @@ class Outing:
         on_fed: Callable[[ShardReport], None],
     ) -> Row | None:
         """Return once each row is sealed or back in the backlog, or is proved to kill workers."""
-        files, watch = ShardFiles(self._ledger), self._watch
-        watch.roster[self.worker].add(self.shard)
+        leases = self._watch.roster[self.worker].shards
+        leases.add(self.shard)
         try:
             await asyncio.gather(
-                asyncio.to_thread(files.write, self.shard, self.parcel.rows), watch.refreshed()
+                asyncio.to_thread(self._files.write, self.shard, self.parcel.rows),
+                self._watch.refreshed(),
             )
             with suppress(KombuError, RedisError):
                 await asyncio.to_thread(send)
                 await self._follow(backlog, on_fed)
         finally:
-            watch.roster.get(self.worker, set()).discard(self.shard)
-        culprit, report = None, self.report
-        if not (
-            report and report.sealed and self.tally.ok + self.tally.failed == len(self.parcel.rows)
-        ):
-            culprit = await self._call_in(redis, backlog)
-        await asyncio.to_thread(files.delete, self.shard)
+            leases.discard(self.shard)
+        settled = self.tally.ok + self.tally.failed
+        if self.report and self.report.sealed and settled == len(self.parcel.rows):
+            self.sealed = [self._files.sealed(self.shard)] if settled else []
+            return None
+        culprit = await self._call_in(redis, backlog)
+        await asyncio.to_thread(self._files.delete, self.shard)
         return culprit
 
     async def _follow(self, backlog: Backlog, on_fed: Callable[[ShardReport], None]) -> None:
@@ -69,7 +71,7 @@ class Outing:
                 heard_at = time.monotonic()
                 if report.fed_s is not None and not self.fed:
                     self.fed, rows = True, self.parcel.rows
-                    backlog.add(self.parcel._replace(rows=rows[report.taken :]))
+                    backlog.put_back(self.parcel._replace(rows=rows[report.taken :]))
                     self.parcel = self.parcel._replace(rows=rows[: report.taken])
                     on_fed(report)
                 if report.done:
@@ -86,7 +88,7 @@ class Outing:
         return report
 
     async def _call_in(self, redis: Redis, backlog: Backlog) -> Row | None:
-        """Wait until nobody works on the shard, then find out from the ledger what is left."""
+        """Wait until nobody works on the shard, then find out from its records what is left."""
         watch = self._watch
         while True:
             await watch.refreshed()
@@ -94,25 +96,22 @@ class Outing:
             let_go = self.worker in watch.present and (not report or report.done)
             if let_go or watch.gone(self.worker):
                 with suppress(RedisError):
-                    await salvage(redis, self._ledger, self.shard)
+                    self.sealed = await salvage(redis, self._files, self.shard)
                     break
-        final = await asyncio.to_thread(self._recount)
+        self.tally, final = await asyncio.to_thread(self._recount)
         left = self.parcel._replace(rows=[row for row in self.parcel.rows if row.id not in final])
-        died = self.report and not self.report.done and watch.gone(self.worker)
-        if died and left.rows and (left.suspect or not final):
-            return backlog.after_death(left)
-        backlog.add(left)
+        if self.report and not self.report.done and watch.gone(self.worker):
+            return backlog.after_death(left, alone=self.report.alone)
+        backlog.put_back(left)
         return None
 
-    def _recount(self) -> set[str]:
-        """Count the shard's records anew, and return the rows that they settle."""
-        columns = ("id", "at", "status", *TOKENS, "cost")
-        tables = self._ledger.read(columns, segments=segments_of(self._ledger, self.shard))
-        records = {record for table in tables for record in _tuples(table)}
-        self.tally = tally = Tally()
+    def _recount(self) -> tuple[Tally, set[str]]:
+        """Count the shard's records anew, and find the rows that they settle."""
+        tables = self._ledger.read(("id", "at", "status", *TOKENS, "cost"), segments=self.sealed)
+        records, tally = {record for table in tables for record in _tuples(table)}, Tally()
         for _, _, status, *usage in records:
             tally.add(Tally(status == "ok", status == "failed", Usage(*usage)))
-        return {id.hex() for id, _, status, *_ in records if status != "pending"}
+        return tally, {id.hex() for id, _, status, *_ in records if status != "pending"}
 
 
 def _tuples(table: pa.Table) -> zip[tuple[Any, ...]]:

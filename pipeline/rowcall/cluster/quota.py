@@ -9,8 +9,8 @@ from hashlib import sha256
 from redis.asyncio import Redis
 
 from rowcall.cluster.board import LEASE_S
-from rowcall.cluster.shares import Claim, fractions, slots
-from rowcall.flow import Channel
+from rowcall.cluster.shares import Claim, fractions, pooled, slots
+from rowcall.flow import Channel, Found
 from rowcall.providers import Model, public_address, read_key
 
 _TURN_S = 2
@@ -67,7 +67,7 @@ class QuotaShare:
         elapsed = now - self._at
         claim.rate += (done - self._done - claim.rate * elapsed) / (elapsed + _RATE_MEMORY_S)
         self._done, self._at = done, now
-        claim.rows = rows
+        claim.rows, claim.found = rows, self._channel.found._asdict()
         claim.limited = self._channel.waiting_for in ("request limit", "token limit")
         wanted = slots(self._claims | {self._name: claim}, self._turn).get(self._name, 0)
         self._apply(min(wanted, self._granted))  # let go of slots before saying so
@@ -79,11 +79,11 @@ class QuotaShare:
             for name, text in zip(entries[::2], entries[1::2], strict=True)
         }
         self._turn, self._fraction = seconds // _TURN_S, fractions(self._claims)[self._name]
-        self._apply(granted)
+        self._apply(granted, pooled(self._claims) if len(self._claims) > 1 else None)
 
     async def give_up(self) -> None:
         await self._redis.hdel(self._key, self._name)
 
-    def _apply(self, granted: int) -> None:
+    def _apply(self, granted: int, found: Found | None = None) -> None:
         self._granted = granted
-        self._channel.share(self._fraction, granted if self._claim.concurrency else None)
+        self._channel.share(self._fraction, granted if self._claim.concurrency else None, found)

@@ -14,6 +14,7 @@ from rowcall.storage import Ledger
 
 log = logging.getLogger(__name__)
 _ROLL_CALL_S = 1.0  # enough for every worker to post to a Redis that has only just started
+_SELF_SEALED_S = LEASE_S + 4  # by when a worker has missed its roster and sealed what it has
 
 
 def note_broker(ledger: Ledger, broker: Broker) -> None:
@@ -26,18 +27,15 @@ async def recover(ledger: Ledger, broker: Broker | None) -> None:
     if shards := await asyncio.to_thread(files.unsettled):
         log.info("Taking over from a cluster run that ended early: collecting its answers.")
         noted = await asyncio.to_thread(ledger.note, "cluster", "broker")
-        same = broker is not None and str(broker) == noted
-        theirs = broker if broker and same else Broker(noted)
-        try:
-            await _call_in(theirs, ledger, shards)
-        except Paused:
-            if same:
-                raise
-            await _wait_for_segments(theirs, ledger, shards)
+        if broker and str(broker) == noted:
+            await _call_in(broker, files, shards)
+        else:
+            await _call_in_or_wait(Broker(noted), files, shards)
+    await asyncio.to_thread(files.shelve)
     await asyncio.to_thread(files.clear)
 
 
-async def _call_in(broker: Broker, ledger: Ledger, shards: list[str]) -> None:
+async def _call_in(broker: Broker, files: ShardFiles, shards: list[str]) -> None:
     from rowcall.cluster.journal import salvage
 
     async with broker.session() as redis:
@@ -51,14 +49,26 @@ async def _call_in(broker: Broker, ledger: Ledger, shards: list[str]) -> None:
         ):
             await asyncio.sleep(0.1)
         for shard in shards:
-            await salvage(redis, ledger, shard)
+            await salvage(redis, files, shard)
 
 
-async def _wait_for_segments(broker: Broker, ledger: Ledger, shards: list[str]) -> None:
-    """Workers that have lost their coordinator seal what they have by themselves."""
-    deadline = time.monotonic() + 2 * LEASE_S
-    while shards := [s for s in shards if not await asyncio.to_thread(ledger.segment(s).exists)]:
-        if time.monotonic() > deadline:
-            log.warning(f"Cannot use {broker}, so {len(shards)} unfinished shards are sent again.")
-            return
+async def _call_in_or_wait(broker: Broker, files: ShardFiles, shards: list[str]) -> None:
+    """The ledger knows the old broker's address but not its password, and it may be no more."""
+    from redis import AuthenticationError
+
+    try:
+        return await _call_in(broker, files, shards)
+    except Paused as paused:
+        locked = isinstance(paused.__cause__, AuthenticationError)
+    deadline = time.monotonic() + _SELF_SEALED_S
+    while shards and time.monotonic() < deadline:
         await asyncio.sleep(0.5)
+        shards = await asyncio.to_thread(files.unsettled)
+    if shards and locked:
+        raise Paused(
+            f"Redis at {broker} may hold paid answers, and wants a password. Collect them with "
+            f"`rowcall cancel JOB --broker URL`, or delete {files.folder} to ask for them again."
+        )
+    if shards:
+        log.warning(f"Cannot use {broker}, so {len(shards)} unfinished shards are sent again.")
+    return None

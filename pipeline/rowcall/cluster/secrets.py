@@ -16,7 +16,10 @@ from rowcall.job import Job
 
 def seal_models(job: Job, public_key: str) -> str:
     """The job's models in full, which `Job.public` leaves incomplete."""
-    models = {name: model.model_dump(exclude_none=True) for name, model in job.models.items()}
+    models = {
+        name: getattr(job, name).model_dump(exclude_none=True, exclude={"api_key"})
+        for name in job.models
+    }
     box = SealedBox(PublicKey(b64decode(public_key)))
     return b64encode(box.encrypt(orjson.dumps(models))).decode()
 

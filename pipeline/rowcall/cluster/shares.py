@@ -7,6 +7,8 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
+from rowcall.flow import Found
+
 _HEADROOM = 1.5  # over what it uses now, for one whom the quota does not hold back
 
 
@@ -19,6 +21,7 @@ class Claim(BaseModel):
     concurrency: int = 0  # the job's own limit; 0 for none
     rows: int = 0  # that could use a slot
     held: int = 0  # slots that it may be using
+    found: dict[str, float] = {}  # the limits that it has found by trial
 
 
 def fractions(claims: Mapping[str, Claim]) -> dict[str, float]:
@@ -32,6 +35,11 @@ def fractions(claims: Mapping[str, Claim]) -> dict[str, float]:
     shares = _fill(1, wants)
     given = sum(shares.values())
     return {name: share / given for name, share in shares.items()}
+
+
+def pooled(claims: Mapping[str, Claim]) -> Found:
+    """The provider's limits, as far as all together have found them by trial."""
+    return Found(*(sum(c.found.get(name, 0) for c in claims.values()) for name in Found._fields))
 
 
 def slots(claims: Mapping[str, Claim], turn: int) -> dict[str, int]:

@@ -11,32 +11,35 @@ from contextlib import suppress
 
 from redis import RedisError
 
-from rowcall.cluster.board import LEASE_S, VERSION, Board, Report, ShardReport
+from rowcall.cluster.board import LEASE_S, VERSION, Board, Orders, Report, ShardReport
 from rowcall.cluster.broker import Broker
 from rowcall.cluster.engagement import Engagement
-from rowcall.cluster.files import ShardFiles, run_of
+from rowcall.cluster.files import SHARD_NAME, ShardFiles, run_of
+from rowcall.cluster.gate import Gate
 from rowcall.cluster.secrets import Opener
-from rowcall.cluster.trust import KeyPolicy
+from rowcall.cluster.trust import Trust
 from rowcall.engine import Tally
 from rowcall.errors import RowcallError
 from rowcall.job import Job
 from rowcall.storage import Ledger, Location
 
 log = logging.getLogger(__name__)
-_BUSY_BEAT_S, _IDLE_BEAT_S = 0.2, 0.5
+_LEAST_BEAT_S, _ASKING_BEAT_S, _BUSY_BEAT_S, _IDLE_BEAT_S = 0.005, 0.05, 0.2, 0.5
 _GIVE_UP_S = LEASE_S / 2  # without Redis; well before anyone else is given our rows
 
 
 class Station:
-    def __init__(self, name: str, broker: Broker, policy: KeyPolicy) -> None:
-        self.name, self._policy, self._opener = name, policy, Opener()
+    def __init__(self, name: str, broker: Broker, trust: Trust) -> None:
+        self.name, self._trust, self._opener = name, trust, Opener()
         self._redis = broker.connect()
         self._board = Board(self._redis)
         self.report = Report(version=VERSION, public_key=self._opener.public_key)
         self.total = Tally()  # of the shards that have ended
         self.posted = asyncio.Event()
         self._engagements: list[Engagement] = []
-        self._rosters: dict[str, set[str]] = {}
+        self._orders: dict[str, Orders] = {}  # by run
+        self._in_touch = False  # whether the last post went through
+        self._gate = Gate()
         self._delivered: deque[str] = deque(maxlen=4096)
         self._news, self._next_post = asyncio.Event(), asyncio.Event()
         self._posted_at = time.monotonic()
@@ -47,9 +50,9 @@ class Station:
         async with self._tasks, self._redis:
             while self.report.state == "ready" or self._busy():
                 await self._beat()
+                await asyncio.sleep(_LEAST_BEAT_S)
                 with suppress(TimeoutError):
-                    pause_s = _BUSY_BEAT_S if self.report.shards else _IDLE_BEAT_S
-                    await asyncio.wait_for(self._news.wait(), pause_s)
+                    await asyncio.wait_for(self._news.wait(), self._pause_s())
             self.report.state = "gone"
             await self._beat()
 
@@ -61,17 +64,21 @@ class Station:
             engagement.stop()
         self._news.set()
 
-    async def take(self, output: str, shard: str, models: str) -> None:
+    async def take(self, output: str, shard: str, models: str, alone: bool) -> None:
         """Start on a shard, and return once it wants the next. A second delivery does nothing."""
-        if shard in self._delivered or self.report.state != "ready":
-            return
-        self._delivered.append(shard)
-        self.report.shards[shard] = ShardReport()
-        fed = asyncio.Event()
-        self._tasks.create_task(self._hold(Ledger(Location(output)), shard, models, fed))
-        await fed.wait()
+        if not SHARD_NAME.fullmatch(shard):
+            log.error("task ignored: it names no shard")
+        elif shard not in self._delivered and self.report.state == "ready":
+            self._delivered.append(shard)
+            self.report.shards[shard] = ShardReport()
+            fed = asyncio.Event()
+            ledger = Ledger(Location(output))
+            self._tasks.create_task(self._hold(ledger, shard, models, alone, fed))
+            await fed.wait()
 
-    async def _hold(self, ledger: Ledger, shard: str, models: str, fed: asyncio.Event) -> None:
+    async def _hold(
+        self, ledger: Ledger, shard: str, models: str, alone: bool, fed: asyncio.Event
+    ) -> None:
         report = self.report.shards[shard]
 
         def announce() -> None:
@@ -79,10 +86,15 @@ class Station:
             self._news.set()
 
         try:
-            self._news.set()
-            await self._next_post.wait()
-            if self._leased(shard):
-                await self._work(ledger, shard, models, report, announce)
+            async with self._gate.entered(alone=alone):
+                report.alone = alone
+                self._news.set()
+                await self._next_post.wait()
+                if self._in_touch and self._leased(shard):
+                    await self._work(ledger, shard, models, report, announce)
+            if report.sealed or not report.taken:
+                with suppress(OSError):  # the coordinator clears what is left
+                    await asyncio.to_thread(ShardFiles(ledger).delete, shard)
         except OSError as error:
             report.unfit = (
                 f"It cannot read {ledger.output} ({error.strerror or error}). "
@@ -108,50 +120,78 @@ class Station:
         if not self._engaged(run):
             settings, public = await asyncio.to_thread(files.read_job, run)
             job = Job.model_validate(public | self._opener.open_models(models))
-            for model in job.models.values():
-                self._policy.check(model)
+            self._trust.check(job)
             if not self._engaged(run):
-                self._engagements.append(Engagement(self._redis, run, job, settings, ledger))
+                self._engage(Engagement(self._redis, run, job, settings, ledger))
         if (engagement := self._engaged(run)) and self._leased(shard):
-            self._news.set()
             await engagement.work(shard, rows, report, fed)
+
+    def _engage(self, engagement: Engagement) -> None:
+        self._engagements.append(engagement)
+        if purse := engagement.executor.purse:
+            purse.short = self._news
+        self._news.set()  # it has no share of the quota yet
 
     def _engaged(self, run: str) -> Engagement | None:
         return next((e for e in self._engagements if e.run == run and not e.stopped), None)
 
+    def _open(self) -> list[Engagement]:
+        return [engagement for engagement in self._engagements if not engagement.closed_at]
+
     def _leased(self, shard: str) -> bool:
-        return self.report.state == "ready" and shard in self._rosters.get(run_of(shard), ())
+        orders = self._orders.get(run_of(shard))
+        return self.report.state == "ready" and orders is not None and shard in orders.shards
 
     def _busy(self) -> bool:
-        return bool(self._engagements) or not all(s.done for s in self.report.shards.values())
+        return bool(self._open()) or not all(s.done for s in self.report.shards.values())
+
+    def _pause_s(self) -> float:
+        if any(s.needs for purses in self.report.purses.values() for s in purses.values()):
+            return _ASKING_BEAT_S
+        return _BUSY_BEAT_S if self._busy() else _IDLE_BEAT_S
 
     async def _beat(self) -> None:
         self._news.clear()
         post, self._next_post = self._next_post, asyncio.Event()
-        report, began = self.report, time.monotonic()
-        report.activity = {e.run: e.executor.activity for e in self._engagements}
-        report.in_flight = sum(c.in_flight for e in self._engagements for c in e.executor.channels)
+        report, began, self._in_touch = self._fresh_report(), time.monotonic(), False
         ended = [name for name, shard in report.shards.items() if shard.done]
-        runs = list({*map(run_of, report.shards), *report.activity})
+        runs = list({*map(run_of, report.shards), *(e.run for e in self._engagements)})
         with suppress(RedisError):
-            self._rosters = await self._board.post_report(self.name, report, runs)
-            self._posted_at = began
+            self._orders = await self._board.post_report(self.name, report, runs)
+            self._posted_at, self._in_touch = began, True
             self.posted.set()
-            for engagement in list(self._engagements):
+            for engagement in self._open():
                 await engagement.renew_quota()
         if time.monotonic() - self._posted_at > _GIVE_UP_S:
-            self._rosters = {}
+            self._orders = {}
         post.set()
         for name in ended:
-            if name not in self._rosters.get(run_of(name), ()):
+            if name not in self._orders.get(run_of(name), Orders()).shards:
                 del report.shards[name]
                 self._news.set()
         for engagement in [e for e in self._engagements if e.run in runs]:
             await self._review(engagement)
 
+    def _fresh_report(self) -> Report:
+        report, executors = self.report, {e.run: e.executor for e in self._open()}
+        report.beat += 1
+        report.activity = {run: executor.activity for run, executor in executors.items()}
+        report.in_flight = sum(c.in_flight for e in self._open() for c in e.executor.channels)
+        report.purses = {}
+        for each in self._engagements:
+            if purse := each.executor.purse:
+                report.purses.setdefault(each.run, {})[each.name] = purse.statement()
+        return report
+
     async def _review(self, engagement: Engagement) -> None:
-        if engagement.run not in self._rosters or not all(map(self._leased, engagement.shards)):
+        orders = self._orders.get(engagement.run)
+        if orders and (purse := engagement.executor.purse):
+            purse.credit(orders.grants.get(engagement.name, 0))
+        if not orders or not all(map(self._leased, engagement.shards)):
             engagement.stop()
-        if engagement.stopped and not engagement.shards:
-            self._engagements.remove(engagement)
+        if engagement.closed_at:
+            # It stays that long so that the last statement of its purse is heard.
+            if time.monotonic() - engagement.closed_at > LEASE_S:
+                self._engagements.remove(engagement)
+        elif engagement.stopped and not engagement.shards:
             await engagement.close()

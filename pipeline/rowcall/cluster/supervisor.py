@@ -16,11 +16,12 @@ from contextlib import suppress
 from redis import RedisError
 
 from rowcall.cluster.board import Board
-from rowcall.cluster.broker import BROKER_VARIABLE, Broker
+from rowcall.cluster.broker import Broker, examine
 
 log = logging.getLogger(__name__)
 NAME_VARIABLE, PARENT_VARIABLE = "ROWCALL_WORKER_NAME", "ROWCALL_WORKER_PARENT"
 METRICS_VARIABLE = "ROWCALL_METRICS"
+_CELERY = ("-P", "-m", "celery", "--quiet", "-A", "rowcall_workers", "worker")
 _LEAST_LIFE_S = 1.0  # between starts, so that a process that cannot start does not spin
 
 
@@ -38,7 +39,7 @@ class Supervisor:
 
     async def run(self) -> None:
         async with self._broker.session() as redis:
-            await redis.ping()
+            await examine(redis)
             for number in (signal.SIGINT, signal.SIGTERM):
                 asyncio.get_running_loop().add_signal_handler(number, self._stop)
             await asyncio.gather(*(self._keep(Board(redis), env) for env in self._environments))
@@ -55,22 +56,12 @@ class Supervisor:
             name, began = worker_name(), time.monotonic()
             # The URL may hold a password, so it is not put on the command line.
             own = {
-                BROKER_VARIABLE: self._broker.url,
+                "CELERY_BROKER_URL": self._broker.url,
                 NAME_VARIABLE: name,
                 PARENT_VARIABLE: str(os.getpid()),
             }
             child = await asyncio.create_subprocess_exec(
-                *(
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "celery",
-                    "--quiet",
-                    "-A",
-                    "rowcall_workers",
-                    "worker",
-                ),
-                env={**os.environ, **environment, **own},
+                sys.executable, *_CELERY, env={**os.environ, **environment, **own}
             )
             self._children.add(child)
             if self._stopping:

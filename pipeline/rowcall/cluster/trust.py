@@ -1,30 +1,39 @@
-"""Which environment variables a job may make a worker send, and where."""
+"""What a job may make a worker do: which code it runs, and which variables it sends where."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
+from rowcall.engine import refuse_code
 from rowcall.errors import JobError
+from rowcall.job import Job
 from rowcall.providers import VENDORS, Model, is_loopback, key_variable
 
-ALLOW_VARIABLE = "ROWCALL_ALLOW_KEY"
+ALLOW_VARIABLE, CODE_VARIABLE = "ROWCALL_ALLOW_KEY", "ROWCALL_ALLOW_CODE"
 
 
-class KeyPolicy:
-    def __init__(self, pairs: Iterable[str] = ()) -> None:
+class Trust:
+    def __init__(self, pairs: Iterable[str] = (), *, code: bool = False) -> None:
         """Each pair is NAME=HOST, or NAME=HOST:PORT to allow only that port."""
+        self._code = code
         self._allowed: set[tuple[str, str]] = set()
         for pair in pairs:
             name, _, host = pair.partition("=")
-            if not name.isidentifier() or not host or "/" in host:
+            if not name.isidentifier() or len(host.split()) != 1 or "/" in host:
                 raise JobError(
                     "Write --allow-key as a variable's name and a host, "
                     "such as GATEWAY_API_KEY=llm.example.com."
                 )
             self._allowed.add((name, host.lower()))
 
-    def check(self, model: Model) -> None:
+    def check(self, job: Job) -> None:
+        if not self._code:
+            refuse_code(job)
+        for model in job.models.values():
+            self._check_key(model)
+
+    def _check_key(self, model: Model) -> None:
         for url in model.urls:
             name = key_variable(model, url)
             if name and not self._allows(name, url):

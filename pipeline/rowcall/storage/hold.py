@@ -6,7 +6,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 from filelock import FileLock, Timeout
 
@@ -30,18 +30,16 @@ class Busy(JobError):
 @asynccontextmanager
 async def hold(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIterator[None]:
     """Hold the ledger's folder, or raise Busy."""
-    if ledger.root.remote:
-        async with _lease(ledger, on_loss):
-            yield
-        return
-    # The system frees this lock when its process dies.
+    # The system frees this lock when its process dies. For a remote ledger it guards the journal
+    # on this machine, which another run here would take for a leftover.
     lock = FileLock(ledger.local / "lock", timeout=0)
     try:
         lock.acquire()
     except Timeout:
         raise Busy(ledger.output) from None
     try:
-        yield
+        async with _lease(ledger, on_loss) if ledger.root.remote else nullcontext():
+            yield
     finally:
         lock.release()
 
@@ -52,7 +50,7 @@ async def _lease(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIter
     # so of two runs at least one sees the other.
     claims = ledger.root / "holders"
     mine = claims / uuid.uuid4().hex
-    await asyncio.to_thread(mine.write_json, time.time())
+    await asyncio.to_thread(_claim, mine, Location(str(ledger.local)) / "claim.json")
     released = asyncio.Event()
     beating = asyncio.create_task(_beat(mine, released, on_loss))
     try:
@@ -65,6 +63,14 @@ async def _lease(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIter
         await beating
         with suppress(OSError):
             await asyncio.to_thread(mine.delete)
+
+
+def _claim(mine: Location, memo: Location) -> None:
+    """This machine's last claim is dead, since we have its lock, so it need not be waited out."""
+    if last := memo.read_json():
+        Location(last).delete()
+    memo.write_json(mine.url)
+    mine.write_json(time.time())
 
 
 async def _is_alive(claim: Location) -> bool:

@@ -28,7 +28,8 @@ def _filesystem(bucket: str | None) -> pafs.FileSystem:
     endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     region = region or ("us-east-1" if endpoint else pafs.resolve_s3_region(bucket))
-    return pafs.S3FileSystem(endpoint_override=endpoint, region=region)
+    # With a delayed open, a small file costs one request and not three.
+    return pafs.S3FileSystem(endpoint_override=endpoint, region=region, allow_delayed_open=True)
 
 
 @dataclass(frozen=True, order=True)
@@ -89,6 +90,9 @@ class Location:
             return orjson.loads(self.read_bytes())
         except FileNotFoundError:
             return None
+
+    def open(self) -> pa.NativeFile:
+        return self._fs.open_input_file(self.path)
 
     def open_parquet(self) -> pq.ParquetFile:
         # Without pre_buffer, memory follows the batch being read and not its row group.
