@@ -10,8 +10,10 @@ import httpx
 import psutil
 import pytest
 
+from rowcall.agents import Notes
 from rowcall.errors import JobError, Kind, Paused
-from rowcall.providers import Message, Model, Request, local
+from rowcall.job import Judging
+from rowcall.providers import Message, Model, Question, Request, local
 from rowcall.providers.exchange import Attachment
 from rowcall.providers.local.picker import MAX_CHARS
 from rowcall.providers.local.source import source_of
@@ -28,18 +30,19 @@ def fields(**shorthand):
 
 
 TOPIC = fields(topic={"enum": TOPICS})
+QUESTIONS = {"topic": Question("choice", "What is it about?", TOPICS)}
 
 
 def model(name="minilm", **settings):
     return Model(provider="local", name=str(name), **settings)
 
 
-def ask(texts, shape=TOPIC, name="minilm", examples=(), together=True):
+def ask(texts, name="minilm", together=True):
     """Each text's reply or failure."""
 
     async def run():
         endpoint = local.connect(model(name), timeout_s=60)
-        requests = [Request([*examples, Message("user", text)], None, shape) for text in texts]
+        requests = [Request([Message("user", text)], questions=QUESTIONS) for text in texts]
         try:
             if together:
                 return await asyncio.gather(*map(endpoint.send, requests))
@@ -50,12 +53,30 @@ def ask(texts, shape=TOPIC, name="minilm", examples=(), together=True):
     return [exchange.outcome for exchange in asyncio.run(run())]
 
 
-def picks(texts, shape=TOPIC, **options):
-    return [json.loads(shape.accept(reply.text)) for reply in ask(texts, shape, **options)]
+def topic(reply):
+    return max(TOPICS, key=reply.decisions["topic"].get)
 
 
-def topics(texts, shape=TOPIC, **options):
-    return [answer["topic"] for answer in picks(texts, shape, **options)]
+def topics(texts, **options):
+    return list(map(topic, ask(texts, **options)))
+
+
+def picks(texts, **settings):
+    """Each text's answer, for a job with these settings."""
+    asker = Judging.model_validate({"model": model()} | settings).asker(model())
+
+    async def run():
+        endpoint = local.connect(model(), timeout_s=60)
+
+        async def send(request):
+            return (await endpoint.send(request)).outcome
+
+        try:
+            return [await asker.converse(asker.opening(text), send, Notes(), {}) for text in texts]
+        finally:
+            await endpoint.close()
+
+    return list(map(json.loads, asyncio.run(run())))
 
 
 def touch(folder, *names):
@@ -74,8 +95,8 @@ def test_a_pick_is_free_and_names_its_model():
 
 
 def test_meanings_decide_when_names_say_nothing_and_labels_keep_their_type():
-    shape = fields(topic={"enum": TOPICS}, desk={"enum": {1: "Recipes", 2: "Forecasts of rain"}})
-    assert picks([RAIN, PASTA], shape) == [
+    labels = {"topic": {"enum": TOPICS}, "desk": {"enum": {1: "Recipes", 2: "Forecasts of rain"}}}
+    assert picks([RAIN, PASTA], fields=labels) == [
         {"topic": "weather", "desk": 2},
         {"topic": "food", "desk": 1},
     ]
@@ -83,15 +104,30 @@ def test_meanings_decide_when_names_say_nothing_and_labels_keep_their_type():
 
 @pytest.mark.parametrize(
     ("shape", "answer"),
-    [(fields(topic=["a", "b"]), lambda x: {"topic": x}), (Shape({"enum": ["a", "b"]}), str)],
+    [
+        ({"fields": {"topic": ["a", "b"]}}, lambda label: {"topic": label}),
+        ({"schema": {"enum": ["a", "b"]}}, str),
+    ],
     ids=["field", "root"],
 )
 @pytest.mark.parametrize("labels", ["ab", "ba"])
 def test_worked_examples_teach_what_a_label_means(shape, answer, labels):
-    examples = []
-    for text, label in zip(["Is rain expected?", "How do I cook pasta?"], labels, strict=True):
-        examples += [Message("user", text), Message("assistant", shape.example(answer(label)))]
-    assert picks([RAIN, PASTA], shape, examples=examples) == [answer(label) for label in labels]
+    pairs = zip(["Is rain expected?", "How do I cook pasta?"], labels, strict=True)
+    examples = [{"input": text, "answer": answer(label)} for text, label in pairs]
+    assert picks([RAIN, PASTA], examples=examples, **shape) == [answer(label) for label in labels]
+
+
+def test_probabilities_sum_to_one_and_are_lower_for_a_row_that_fits_no_label():
+    clear, vague = (reply.decisions["topic"].values() for reply in ask([RAIN, "Good morning"]))
+    assert [sum(clear), sum(vague)] == pytest.approx([1, 1])
+    assert max(clear) > 0.95 > max(vague)
+
+
+def test_the_picker_answers_questions_and_always_fills_an_optional_field():
+    wet = {"type": "noul", "instructions": "Wet?", "options": {True: "Rain", False: "Cooking"}}
+    assert picks([RAIN, PASTA], questions={"wet": wet}) == [{"wet": True}, {"wet": False}]
+    optional = {"topic": {"enum": TOPICS, "optional": True}}
+    assert picks([GOAL], fields=optional) == [{"topic": "sport"}]
 
 
 def test_a_label_does_not_depend_on_the_other_rows():
@@ -105,7 +141,7 @@ def test_a_label_does_not_depend_on_the_other_rows():
 
 def test_long_text_is_read_to_its_end():
     [reply] = ask([f"{RAIN} " * 120 + "We cook soup for dinner. " * 500])
-    assert json.loads(reply.text) == {"topic": "food"}
+    assert topic(reply) == "food"
     assert reply.usage.input_tokens == 120 * 5 + 500 * 6
 
 
@@ -113,24 +149,18 @@ def test_text_past_the_limit_is_rejected_and_odd_text_harms_no_other_row():
     too_long, broken, *others = ask(["a " * MAX_CHARS, "\ud800", "\u200b", "[SEP] 雨 🌧", RAIN])
     assert (too_long.kind, broken.kind) == (Kind.REJECTED, Kind.INPUT)
     assert "200,000" in str(too_long)
-    assert all(json.loads(reply.text)["topic"] in TOPICS for reply in others)
+    assert all(topic(reply) in TOPICS for reply in others)
 
 
 def test_a_row_with_an_attachment_is_rejected_rather_than_labelled_by_its_text_alone():
     async def run():
         endpoint = local.connect(model(), timeout_s=60)
         row = Message("user", RAIN, [Attachment("image/png", b"picture")])
-        exchange = await endpoint.send(Request([row], None, TOPIC))
+        exchange = await endpoint.send(Request([row], questions=QUESTIONS))
         await endpoint.close()
         return exchange.outcome
 
     assert asyncio.run(run()).kind is Kind.REJECTED
-
-
-def test_a_pick_that_breaks_another_rule_fails_rather_than_being_asked_again():
-    shape = Shape(TOPIC.schema | {"not": {"properties": {"topic": {"const": "food"}}}})
-    [failure] = ask([PASTA], shape)
-    assert failure.kind is Kind.INVALID
 
 
 def test_the_picker_names_each_field_that_it_cannot_fill():

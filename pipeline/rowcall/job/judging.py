@@ -2,10 +2,166 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from rowcall import providers
+from rowcall.agents import Asker, Pacer, decisions
+from rowcall.agents.chances import Reader, Voter
+from rowcall.agents.decisions import Decider, QuestionSpec, Slot
+from rowcall.errors import JobError, suggest, within
 from rowcall.job.asking import Asking
+from rowcall.job.unsure import Unsure
+from rowcall.providers import Model
+from rowcall.schema import Shape
+
+_TOP_LOGPROBS = 20  # the most that hosts give
+_VOTING_TEMPERATURE = 1.0  # at which votes follow the model's own distribution
+_FOR_CHAT = ("history", "on_request_start", "on_request_end")
 
 
 class Judging(Asking):
+    questions: dict[str, QuestionSpec] | None = Field(
+        None,
+        min_length=1,
+        description="Choices, yes/no questions and scores, in place of `fields`.",
+    )
+    probabilities: bool = Field(False, description="Read each label's probability off its tokens.")
+    samples: int = Field(
+        1, strict=True, ge=1, le=100, description="Ask this often, and let the answers vote."
+    )
+    unsure: Unsure = Field(Unsure(), description="When an answer is flagged as unsure.")
+
+    @model_validator(mode="after")
+    def _check_judging(self) -> Self:
+        if self.questions and (self.fields is not None or self.json_schema is not None):
+            raise JobError("Give `questions`, or `fields` or `schema`, not both.", "questions")
+        for setting, model in self._own_models.items():
+            if model.decides:
+                self._check_decidable(model)
+            elif self.samples > 1:
+                with within(setting):
+                    _check_varies(model)
+        if self.samples > 1 and all(model.decides for model in self._own_models.values()):
+            raise JobError(f"{self.model.name} gives probabilities itself. Remove this.", "samples")
+        if self.gives_probabilities:
+            self._check_probabilities()
+        return self
+
     @property
     def gives_probabilities(self) -> bool:
-        return False
+        return self.probabilities or self.samples > 1 or self.model.decides
+
+    @cached_property
+    def slots(self) -> list[Slot]:
+        """The parts of an answer that can have probabilities."""
+        if self.questions:
+            return decisions.slots_of(self.questions)
+        return decisions.form_of(self.shape).slots if self.shape else []
+
+    @property
+    def models(self) -> dict[str, Model]:
+        return {setting: self._as_asked(model) for setting, model in self._own_models.items()}
+
+    def asker(self, model: Model, pacer: Pacer | None = None) -> Asker:
+        if model.decides:
+            assert self.shape, "checked with the settings"
+            examples, validators = self.worked_examples(), self._helpers(pacer)["validators"]
+            return Decider(model, self.shape, self.slots, self.system, examples, validators)
+        asker, voting = super().asker(model, pacer), self.samples > 1
+        read = self.slots if self.gives_probabilities and not voting else []
+        keeps_tokens = bool(self.model.logprobs or self.model.top_logprobs)
+        if read or keeps_tokens:
+            asker = Reader(asker, self.shape, read, keeps_tokens=keeps_tokens)
+        return (
+            Voter(asker, self.shape, self.slots, self.samples) if voting and self.shape else asker
+        )
+
+    def identity(self) -> dict[str, Any]:
+        values = {
+            "questions": self.model_dump(include={"questions"}, exclude_defaults=True).get(
+                "questions"
+            ),
+            "samples": self.samples > 1 and self.samples,
+            # An answer that was stored without its probabilities cannot be given them later.
+            "probabilities": self.probabilities and self.samples == 1 and not self.model.decides,
+        }
+        return super().identity() | {name: value for name, value in values.items() if value}
+
+    def public(self) -> dict[str, Any]:
+        return super().public() | {name: model.public() for name, model in self._own_models.items()}
+
+    def shown_questions(self) -> str | None:
+        """What a decision model is asked, as lines that a job file can hold for `fields`."""
+        return decisions.as_yaml(decisions.questions_of(self.slots)) if self.model.decides else None
+
+    @cached_property
+    def _declared_shape(self) -> Shape | None:
+        if not self.questions:
+            return super()._declared_shape
+        with within("questions"):
+            return Shape(decisions.schema_of(self.questions))
+
+    @property
+    def _own_models(self) -> dict[str, Model]:
+        return super().models
+
+    def _as_asked(self, model: Model) -> Model:
+        if self.samples > 1:
+            by_default = model.temperature is None and not model.decides
+            if by_default and providers.effective_settings(model).get("temperature") == 0:
+                return model.replace(temperature=_VOTING_TEMPERATURE)
+        elif self.probabilities and model.gives_logprobs:
+            return model.replace(logprobs=True, top_logprobs=model.top_logprobs or _TOP_LOGPROBS)
+        return model
+
+    def _check_decidable(self, model: Model) -> None:
+        decides = f"{model.name} is a decision model"
+        for setting in _FOR_CHAT + ("transcript",) * (model is self.model):
+            if getattr(self, setting):
+                raise JobError(f"{decides}, which holds no conversation. Remove this.", setting)
+        if not self.validation:
+            raise JobError(f"{decides}, which writes no text to keep. Remove this.", "validation")
+        if self.shape is None:
+            raise JobError(
+                f"{decides}, which writes no text. Add `questions` or `fields`.", "model"
+            )
+        where = "fields" if self.fields else "schema"
+        if not self.questions and (open_fields := decisions.form_of(self.shape).open):
+            reasons = "".join(f"\n  {path}: {reason}" for path, reason in open_fields)
+            raise JobError(
+                f"{decides}, which fills only enums, booleans and lists of enums. Give labels to "
+                f"these fields, remove them, or use a chat model:{reasons}",
+                where,
+            )
+        if not any(slot.questions for slot in self.slots):
+            raise JobError("Each field has one possible value, so there is nothing to ask.", where)
+
+    def _check_probabilities(self) -> None:
+        names = [slot.name for slot in self.slots]
+        if not names or self.shape is None:
+            raise JobError(
+                "Only checked fields with labels, or booleans, have probabilities. Add one, as in "
+                "`team: [billing, bug]`. For those of free text's tokens, set model.logprobs.",
+                "samples" if self.samples > 1 else "probabilities",
+            )
+        with within("fields" if self.fields else "schema"):
+            decisions.require_distinct(self.slots)
+        if self.samples == 1 and not (self.model.decides or self.model.gives_logprobs):
+            raise JobError(
+                f"{self.model.name} gives no log probabilities as it is set. Use `samples: 5` in "
+                "place of this, which asks five times and lets the answers vote.",
+                "probabilities",
+            )
+        for name in self.unsure.below if isinstance(self.unsure.below, dict) else ():
+            if name not in names:
+                message = f"No field '{name}' has probabilities. {suggest(name, names)}"
+                raise JobError(message, "unsure", "below", name)
+
+
+def _check_varies(model: Model) -> None:
+    alike = {"temperature": model.temperature == 0, "seed": model.seed is not None}
+    for setting in filter(alike.get, alike):
+        raise JobError("With this, all `samples` would be the same. Remove it.", setting)

@@ -1,0 +1,110 @@
+"""The probability of each label, from the tokens with which a model wrote one of them.
+
+Labels form a tree by their spelling, and the answer is one path down it. At each token on the
+path, the listed alternatives say how the probability forks among the labels that are still open.
+Servers list them before the schema applies, so those that lead to no label are dropped and the
+rest renormalised. A branch that was not taken is never seen again: if it holds several labels,
+their sum is known and counts, but their own probabilities are not.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import orjson
+
+from rowcall.providers import Token
+
+Branch = frozenset[str]  # the options that a text can still become
+
+_AFTER_VALUE = re.compile(r"[\s,}]")
+_SPACE_AT_START = re.compile(r'^\s*("?)\s*')
+
+
+class Forks:
+    """One field's labels. Built once for a job, and remembers where each text leads."""
+
+    def __init__(self, labels: Mapping[str, Any]) -> None:
+        written = {option: orjson.dumps(label).decode() for option, label in labels.items()}
+        # Before the schema applies, a model that leans to "Bug" leans to the label "bug".
+        self._folds = len({text.casefold() for text in written.values()}) == len(written)
+        self._written = {option: self._plain(text) for option, text in written.items()}
+        self._branch = lru_cache(4096)(self._find_branch)
+
+    def odds(self, chosen: str, tokens: Iterable[Token], lead: str) -> dict[str, float]:
+        """The probabilities that can be known, by option.
+
+        `tokens` start with the one in which the value starts, whose text before it is `lead`.
+        """
+        still_open, text, forks = frozenset(self._written), "", []
+        lead = lead.strip()
+        for token in tokens:
+            if len(still_open) == 1:
+                break
+            taken = self._branch(text + token.text, lead) & still_open
+            if chosen not in taken:
+                return {}
+            masses = self._masses(token, text, lead, still_open)
+            if taken != still_open:
+                # An alternative that leaves every label open does not favour any.
+                masses.pop(still_open, None)
+                if not masses:  # whatever is not listed may be as likely as what was written
+                    return {}
+            if all(other != token.text for other, _ in token.top):
+                masses[taken] += math.exp(token.logprob)
+            forks.append((taken, masses))
+            still_open, text = taken, text + token.text
+        odds = {chosen: 1.0} if len(still_open) == 1 else {}
+        for taken, masses in reversed(forks):
+            odds = odds and _before_fork(odds, chosen, taken, masses)
+        return odds
+
+    def _masses(self, token: Token, text: str, lead: str, within: Branch) -> dict[Branch, float]:
+        masses: dict[Branch, float] = defaultdict(float)
+        for other, logprob in token.top:
+            if other and (branch := self._branch(text + other, lead) & within):
+                masses[branch] += math.exp(logprob)
+        return masses
+
+    def _find_branch(self, text: str, lead: str) -> Branch:
+        text = text.lstrip()
+        if not text.startswith(lead):
+            return frozenset()
+        text = self._plain(text[len(lead) :])
+        return frozenset(
+            option
+            for option, written in self._written.items()
+            if written.startswith(text)
+            or (text.startswith(written) and _AFTER_VALUE.match(text, len(written)))
+        )
+
+    def _plain(self, text: str) -> str:
+        text = _SPACE_AT_START.sub(r"\1", text)
+        return text.casefold() if self._folds else text
+
+
+def _before_fork(
+    later: Mapping[str, float], chosen: str, taken: Branch, masses: Mapping[Branch, float]
+) -> dict[str, float]:
+    """The odds before a token, given those after it."""
+    if not (total := sum(masses.values())):
+        return {}
+    odds = {option: p * masses[taken] / total for option, p in later.items()}
+    others: Sequence[Branch] = sorted(masses.keys() - {taken}, key=lambda b: (len(b), sorted(b)))
+    for branch in others:
+        share = masses[branch] / total
+        known = {option: odds[option] for option in branch if option in odds}
+        if len(branch) == 1:
+            [option] = branch
+            odds[option] = odds.get(option, 0) + share
+        elif (held := sum(known.values())) and (share <= held or chosen in branch):
+            # Such as "b" beside "bug": another way to start on labels that are already weighed.
+            odds |= {option: p + share * p / held for option, p in known.items()}
+        else:
+            odds = {option: p for option, p in odds.items() if option not in branch}
+    return odds

@@ -1,0 +1,26 @@
+"""Typed questions, and the models that answer them with a probability for every option."""
+
+from rowcall.agents.decisions.decider import Decider
+from rowcall.agents.decisions.filling import value_at
+from rowcall.agents.decisions.questions import (
+    QuestionSpec,
+    as_yaml,
+    questions_of,
+    schema_of,
+    slots_of,
+)
+from rowcall.agents.decisions.slots import OpenField, Slot, form_of, require_distinct
+
+__all__ = [
+    "Decider",
+    "OpenField",
+    "QuestionSpec",
+    "Slot",
+    "as_yaml",
+    "form_of",
+    "questions_of",
+    "require_distinct",
+    "schema_of",
+    "slots_of",
+    "value_at",
+]

@@ -1,0 +1,136 @@
+"""The places in an answer that are filled by choosing, and those that take writing."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import orjson
+
+from rowcall.errors import JobError
+from rowcall.providers import Question
+from rowcall.schema import Node, Shape
+
+PRESENCE = "?"  # follows a field's name, for the question of whether it is given at all
+TRUTHS: Mapping[Any, str | None] = {True: None, False: None}
+
+_WHY_OPEN = {
+    "string": "it is free text",
+    "number": "it is a number without an enum",
+    "integer": "it is an integer without an enum",
+    "array": "it is a list of something other than labels",
+    "object": "it is an object without declared fields",
+    "union": "it can be of several types",
+    "ref": "it contains itself",
+}
+
+
+def spelling(label: Any) -> str:
+    """A label as an option is named: text as it is, and anything else as JSON."""
+    return label if isinstance(label, str) else orjson.dumps(label).decode()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One closed field, or the presence of an optional one. `members` is a list of labels."""
+
+    path: tuple[str, ...]
+    kind: Literal["choice", "noul", "score", "members", "presence"]
+    instructions: str
+    meanings: Mapping[Any, str | None]  # by label
+    limits: Mapping[str, Any] = field(default_factory=dict)  # minItems and maxItems
+    required: bool = False  # of a presence: an absent value is written as null
+
+    @cached_property
+    def name(self) -> str:
+        """As the probabilities table has it."""
+        return ".".join(self.path) + PRESENCE * (self.kind == "presence")
+
+    @cached_property
+    def labels(self) -> dict[str, Any]:
+        """By option."""
+        return {spelling(label): label for label in self.meanings}
+
+    @cached_property
+    def questions(self) -> dict[str, Question]:
+        """By name. A field with one label needs none."""
+        options = {spelling(label): meaning for label, meaning in self.meanings.items()}
+        if self.kind == "members":
+            return {
+                f"{self.name}[{option}]": Question(
+                    "noul",
+                    f"Does the passage support the value {_glossed(option, meaning)} for "
+                    f"{self.instructions}?",
+                    {"true": None, "false": None},
+                )
+                for option, meaning in options.items()
+            }
+        kind = "noul" if self.kind == "presence" else self.kind
+        return {self.name: Question(kind, self.instructions, options)} if len(options) > 1 else {}
+
+    def entry(self, option: str, p: float | None, chosen: bool) -> dict[str, Any]:
+        """One line of `Notes.probabilities`."""
+        return {"field": self.name, "option": option, "p": p, "chosen": chosen}
+
+
+class OpenField(NamedTuple):
+    path: str
+    reason: str
+
+
+class Form(NamedTuple):
+    """An answer's fields, in order. A presence comes before the field that it is about."""
+
+    slots: list[Slot]
+    open: list[OpenField]
+
+
+def form_of(shape: Shape) -> Form:
+    tree = shape.tree
+    required = tree.root.required if tree.has_fields else frozenset(tree.columns)
+    parts = list(_walk(tree.columns, required, ()))
+    slots = [part for part in parts if isinstance(part, Slot)]
+    return Form(slots, [part for part in parts if isinstance(part, OpenField)])
+
+
+def require_distinct(slots: Sequence[Slot]) -> None:
+    """Refuse a field whose name is that of another's question, such as `a.b`, `a?` or `a[b]`."""
+    counts = Counter(name for slot in slots for name in {slot.name, *slot.questions})
+    for name in (name for name, count in counts.items() if count > 1):
+        raise JobError(f"Two fields would be asked about as '{name}'. Rename one.")
+
+
+def _walk(
+    fields: Mapping[str, Node], required: frozenset[str], above: tuple[str, ...]
+) -> Iterator[Slot | OpenField]:
+    for name, node in fields.items():
+        path = (*above, name)
+        subject = f"the field {_glossed('.'.join(path), node.description)}"
+        if node.kind == "object" and node.properties:
+            parts = list(_walk(node.properties, node.required, path))
+        else:
+            parts = [_leaf(node, path, subject)]
+        closed = any(isinstance(part, Slot) for part in parts)
+        if closed and (node.nullable or name not in required):
+            asked = f"Does the passage give a value for {subject}?"
+            yield Slot(path, "presence", asked, TRUTHS, required=name in required)
+        yield from parts
+
+
+def _leaf(node: Node, path: tuple[str, ...], subject: str) -> Slot | OpenField:
+    if node.kind == "boolean" and len(node.choices) != 1:
+        meanings = {truth: node.choices.get(truth) for truth in TRUTHS}
+        return Slot(path, "noul", f"Does the passage support true for {subject}?", meanings)
+    if node.choices:
+        asked = f"Which value of {subject} does the passage support?"
+        return Slot(path, "choice", asked, node.choices)
+    if node.kind == "array" and node.rest and node.rest.choices and not node.prefix:
+        return Slot(path, "members", subject, node.rest.choices, node.constraints)
+    return OpenField(".".join(path), _WHY_OPEN.get(node.kind, "it has no labels"))
+
+
+def _glossed(name: str, meaning: str | None) -> str:
+    return f"{name} ({meaning.rstrip('.')})" if meaning else name

@@ -1,0 +1,86 @@
+"""The probabilities table: a line for each option of each field of each row."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowcall.job import Judging
+
+PROBABILITIES_SCHEMA = pa.schema(
+    {
+        "_index": pa.int64(),
+        "field": pa.string(),
+        "option": pa.string(),
+        "p": pa.float64(),
+        "chosen": pa.bool_(),
+        "confidence": pa.float64(),
+        "unsure": pa.bool_(),
+    }
+)
+
+
+def probabilities_of(
+    indices: pa.Array | pa.ChunkedArray, stored: pa.Array | pa.ChunkedArray, job: Judging
+) -> pa.Table:
+    """Spread out the records' probabilities, and judge them by the job's thresholds."""
+    entries = pc.list_flatten(stored)
+    if not len(entries):
+        return PROBABILITIES_SCHEMA.empty_table()
+    rows = np.repeat(np.arange(len(stored)), np.asarray(pc.list_value_length(stored).fill_null(0)))
+    field, option, p, chosen = (
+        pc.struct_field(entries, name) for name in ("field", "option", "p", "chosen")
+    )
+    confidence, unsure = _judge(rows, field, np.asarray(p), np.asarray(chosen), job)
+    judged = [
+        pa.array(confidence, mask=np.isnan(confidence)),
+        pa.array(unsure == 1, mask=np.isnan(unsure)),
+    ]
+    columns = [indices.take(rows), field, option, p, chosen, *judged]
+    return pa.table(columns, schema=PROBABILITIES_SCHEMA)
+
+
+def _judge(
+    rows: np.ndarray, field: pa.ChunkedArray, p: np.ndarray, chosen: np.ndarray, job: Judging
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each line's confidence, and whether it is unsure as 0 or 1. NaN is unknown."""
+    slots, limits = job.slots, job.unsure
+    slot = np.asarray(pc.index_in(field, pa.array([slot.name for slot in slots], pa.string())))
+    opens = np.append(True, (rows[1:] != rows[:-1]) | (slot[1:] != slot[:-1]))
+    starts, question = np.flatnonzero(opens), np.cumsum(opens) - 1
+
+    is_choice = np.array([each.kind in ("choice", "score") for each in slots])[slot]
+    is_member = np.array([each.kind == "members" for each in slots])[slot]
+    confidence = np.where(is_choice, _confidence(p, starts, question)[question], np.nan)
+    # Where no option is chosen, as in a field that was left out, the likeliest stands in.
+    written = np.where(chosen | ~np.logical_or.reduceat(chosen, starts)[question], p, np.nan)
+    p_written = np.fmax.reduceat(written, starts)[question]
+    p_written = np.where(is_member, np.where(chosen, p, 1 - p), p_written)
+    p_true = np.where(is_member, p, p[starts][question])  # a noul lists "true" first
+
+    below = np.array([limits.below_for(each.name) for each in slots], float)[slot]
+    low, high = limits.between
+    by_default = np.where(
+        is_choice, confidence < limits.confidence, (low < p_true) & (p_true < high)
+    )
+    unsure = np.where(np.isnan(below), by_default, p_written < below)
+    return confidence, np.where(np.isnan(p_written), np.nan, unsure)
+
+
+def _confidence(p: np.ndarray, starts: np.ndarray, question: np.ndarray) -> np.ndarray:
+    """For each question, one minus the entropy of its n options over log n.
+
+    Probability that no option is known to hold is spread evenly, which is the cautious reading:
+    over the options whose own is unknown, or else over all.
+    """
+    unknown = np.isnan(p)
+    known = np.nan_to_num(p)
+    options = np.diff(starts, append=len(p))
+    unknowns = np.add.reduceat(unknown, starts, dtype=np.int64)
+    rest = np.maximum(1 - np.add.reduceat(known, starts), 0)
+    each = rest / np.where(unknowns, unknowns, options)
+    shares = known + np.where(unknown | (unknowns == 0)[question], each[question], 0)
+    entropy = -np.add.reduceat(shares * np.log(np.where(shares > 0, shares, 1)), starts)
+    confidence = np.clip(1 - entropy / np.log(np.maximum(options, 2)), 0, 1)
+    return np.where(unknowns == options, np.nan, confidence)

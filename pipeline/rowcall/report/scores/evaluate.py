@@ -1,0 +1,140 @@
+"""Score one run against gold, or compare several on the same rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from math import comb
+from statistics import fmean
+
+import numpy as np
+import polars as pl
+
+from rowcall.agents.decisions import Slot
+from rowcall.engine import Published
+from rowcall.errors import JobError
+from rowcall.report.scores import statistics, tallies
+from rowcall.report.scores.gold import Gold
+from rowcall.report.scores.labels import SEPARATOR, as_text, gold_as_text
+from rowcall.report.scores.results import Comparison, Cut, Mistake, Score
+from rowcall.report.scores.variant import INDEX, Variant, align
+
+DEFAULT_TARGET = 0.95
+MAX_LABELS = 1_000  # past it the field is free text, and gets only its accuracy
+_MISTAKES = 10
+
+
+def evaluate(published: Published, gold: Gold, target: float = DEFAULT_TARGET) -> dict[str, Score]:
+    """By field. `target` is the accuracy for which a threshold is sought."""
+    variant = Variant(published)
+    return {
+        field: _Marking(variant, field, truths).score(target)
+        for field, truths in gold.read(variant).items()
+    }
+
+
+def compare(
+    runs: Sequence[Published], gold: Gold, target: float = DEFAULT_TARGET
+) -> dict[str, Comparison]:
+    """By field. Gold is read for the first run, and of equally accurate runs the first is best."""
+    variants = [Variant(published) for published in runs]
+    if len({variant.name for variant in variants}) < max(len(variants), 2):
+        raise JobError("Name at least two variants to compare, and each only once.")
+    not_shared, pairs = align(variants), comb(len(variants), 2)
+    comparisons = {}
+    for field, truths in gold.read(variants[0]).items():
+        markings = {variant.name: _Marking(variant, field, truths) for variant in variants}
+        scores = {name: marking.score(target) for name, marking in markings.items()}
+        best = max(scores, key=lambda name: scores[name].accuracy)
+        differences = {
+            name: statistics.difference(markings[best].right, marking.right, pairs)
+            for name, marking in markings.items()
+            if name != best
+        }
+        comparisons[field] = Comparison(best, scores, differences, not_shared)
+    return comparisons
+
+
+class _Marking:
+    """One field of one variant beside its gold, for the rows that have gold."""
+
+    def __init__(self, variant: Variant, field: str, gold: pl.Series) -> None:
+        self._variant = variant
+        slot = next((slot for slot in variant.job.slots if slot.name == field), None)
+        self._options = list(slot.labels) if slot else []
+        answers, p = variant.answers(field), pl.Series([None] * len(gold), dtype=pl.Float64)
+        self._listed = isinstance(answers.dtype, pl.List)
+        if not self._listed:
+            chosen = variant.chosen(field)
+            p = chosen["p"]
+            if slot and slot.kind == "score":
+                answers = chosen["option"].fill_null(_nearest_level(answers, slot))
+                gold = _nearest_level(gold, slot) if _counts_levels(gold, slot) else gold
+        predicted = as_text(answers)
+        if answers.dtype.is_float():  # an option may be 1 where its column says 1.0
+            predicted = gold_as_text(answers, answers, self._options)
+        truths = gold_as_text(gold, answers, self._options)
+        rows = variant.rows.with_columns(gold=truths, predicted=predicted, p=p).drop_nulls("gold")
+        if rows.is_empty():
+            raise JobError(
+                f"No row has gold for '{field}'. Check the column '{gold.name}' and, for a file "
+                "of gold, that its keys are those of the input."
+            )
+        self._rows = rows.with_columns(right=pl.col("gold").eq_missing(pl.col("predicted")))
+        self.right: np.ndarray = self._rows["right"].to_numpy()
+
+    def score(self, target: float) -> Score:
+        if not 0 < target <= 1:
+            raise JobError(f"The target is an accuracy above 0 and up to 1, not {target}.")
+        rows, right = self._rows, int(self.right.sum())
+        labels = confusion = None
+        if self._listed or max(rows[c].n_unique() for c in ("gold", "predicted")) <= MAX_LABELS:
+            pairs = rows.group_by("gold", "predicted").len().rows()
+            labels = tallies.label_scores(pairs, self._options)
+            confusion = None if self._listed else tallies.confusion(pairs, list(labels))
+        calibration, curve, at_target = None, list[Cut](), None
+        if len(weighed := rows.drop_nulls("p")):
+            p, hits = weighed["p"].to_numpy(), weighed["right"].to_numpy()
+            calibration = statistics.calibration(p, hits)
+            curve, at_target = statistics.coverage(p, hits, len(rows), target)
+        asked = rows.filter(pl.col("_attempts") > 0)
+        return Score(
+            accuracy=right / len(rows),
+            interval=statistics.interval(right, len(rows)),
+            rows=len(rows),
+            right=right,
+            failed=int((rows["_status"] == "failed").sum()),
+            pending=int((rows["_status"] == "pending").sum()),
+            without_gold=len(self._variant.rows) - len(rows),
+            macro_f1=fmean(label.f1 for label in labels.values()) if labels else None,
+            labels=labels,
+            confusion=confusion,
+            foreign_labels=[
+                label for label in labels or () if self._options and label not in self._options
+            ],
+            calibration=calibration,
+            coverage=curve,
+            target=target,
+            at_target=at_target,
+            mistakes=self._mistakes(),
+            cost=float(rows["_cost"].sum()) if rows["_cost"].count() else None,
+            tokens=int(rows["_input_tokens"].sum()) + int(rows["_output_tokens"].sum()),
+            seconds_per_row=float(asked["_elapsed"].sum()) / len(asked) if len(asked) else None,
+        )
+
+    def _mistakes(self) -> list[Mistake]:
+        wrong = self._rows.filter(~pl.col("right"), pl.col("predicted").is_not_null())
+        worst = wrong.sort("p", descending=True, nulls_last=True, maintain_order=True)
+        shown = pl.col("gold", "predicted").str.replace_all(SEPARATOR, ", ", literal=True)
+        worst = worst.head(_MISTAKES).select(INDEX, shown, "p")
+        texts = self._variant.texts(worst[INDEX].to_list())
+        return [Mistake(n, gold, given, p, texts.get(n)) for n, gold, given, p in worst.rows()]
+
+
+def _counts_levels(gold: pl.Series, slot: Slot) -> bool:
+    """Whether gold gives a score's levels by their numbers from 0, and not by their names."""
+    return gold.dtype.is_numeric() and not any(level.isdigit() for level in slot.labels)
+
+
+def _nearest_level(scores: pl.Series, slot: Slot) -> pl.Series:
+    numbers = scores.cast(pl.Float64).round().cast(pl.Int64, strict=False).cast(pl.String)
+    return numbers.replace({str(number): level for number, level in enumerate(slot.labels)})

@@ -1,0 +1,76 @@
+"""Put answers and gold in the same words, however each was typed."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+import polars as pl
+
+from rowcall.errors import JobError
+
+SEPARATOR = "\x1f"  # between the members of a list of labels, which is scored as one text
+
+_NUMBER = re.compile(r"[+-]?[0-9]{1,19}(\.[0-9]{0,9})?")
+_TRUTHS = dict.fromkeys(["true", "yes", "y", "t", "1"], "true")
+_TRUTHS |= dict.fromkeys(["false", "no", "n", "f", "0"], "false")
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Answers as labels. A list becomes its distinct members, in order."""
+    if isinstance(values.dtype, pl.List) and not values.dtype.inner.is_nested():
+        return _joined(values.cast(pl.List(pl.String)))
+    if values.dtype.is_nested() or values.dtype == pl.Binary:
+        raise JobError(
+            f"'{values.name}' is of type {values.dtype}, which cannot be scored as a label. For a "
+            "field inside an object, write its path, as in `--gold address.city=city`."
+        )
+    return values.cast(pl.String)
+
+
+def gold_as_text(gold: pl.Series, answers: pl.Series, options: Sequence[str]) -> pl.Series:
+    """Gold in the spelling of the field's options, or else of its answers. Blank is null."""
+    listed = isinstance(answers.dtype, pl.List)
+    if isinstance(gold.dtype, pl.List) and not listed:
+        raise JobError(f"The gold '{gold.name}' holds lists, but '{answers.name}' is one value.")
+    text = as_text(gold.fill_nan(None) if gold.dtype.is_float() else gold)
+    if not isinstance(gold.dtype, pl.List):
+        text = text.set(text.str.strip_chars().eq("").fill_null(False), None)
+    given = answers.explode(empty_as_null=True) if listed else answers
+    known = options or as_text(given).drop_nulls().unique(maintain_order=True).to_list()
+    if not listed:
+        return text.replace(_spellings(text.drop_nulls().unique(), known))
+    members = text.str.split(SEPARATOR if isinstance(gold.dtype, pl.List) else ",")
+    spellings = _spellings(members.explode(empty_as_null=True).drop_nulls().unique(), known)
+    return _joined(members.list.eval(pl.element().replace(spellings).replace("", None)))
+
+
+def _joined(lists: pl.Series) -> pl.Series:
+    return lists.list.drop_nulls().list.unique().list.sort().list.join(SEPARATOR)
+
+
+def _spellings(values: Iterable[str], known: Sequence[str]) -> dict[str, str]:
+    """For each value that is not a known label, the label that it stands for, if any."""
+    exact = set(known)
+    strange = [value for value in values if value not in exact]
+    if not strange:
+        return {}
+    by_plain = {_plain(label): label for label in reversed(known)}
+    # "1" or "true" may stand for "yes", unless two labels would have the same claim to it.
+    truths = [label for plain, label in by_plain.items() if plain in _TRUTHS]
+    by_truth = {_TRUTHS[_plain(label)]: label for label in truths}
+    if len(by_truth) < len(truths):
+        by_truth = {}
+    spellings = {}
+    for value in strange:
+        plain = _plain(value)
+        spellings[value] = (
+            by_plain.get(plain) or by_truth.get(_TRUTHS.get(plain, "")) or value.strip()
+        )
+    return spellings
+
+
+def _plain(label: str) -> str:
+    text = label.strip().casefold()
+    return f"{Decimal(text).normalize():f}" if _NUMBER.fullmatch(text) else text

@@ -1,0 +1,67 @@
+"""Intervals, calibration, coverage and the paired test, over plain arrays."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.stats import binomtest
+
+from rowcall.report.scores.results import Bin, Calibration, Cut, Difference, Interval
+
+_RISK = 0.05
+_BINS = 10
+_COVERAGE_STEPS = 20
+_THRESHOLD_SCALE = 1e6  # a threshold is exact when printed to six decimals
+
+
+def interval(right: int, rows: int) -> Interval:
+    """Wilson's, which holds up with few rows and near 0 or 1."""
+    low, high = binomtest(right, rows).proportion_ci(1 - _RISK, method="wilson")
+    return float(low), float(high)
+
+
+def calibration(p: np.ndarray, right: np.ndarray) -> Calibration:
+    place = np.clip((p * _BINS).astype(int), 0, _BINS - 1)
+    rows, sums, rights = (np.bincount(place, weights, _BINS) for weights in (None, p, right))
+    bins = [
+        Bin(n / _BINS, (n + 1) / _BINS, count, float(sums[n] / count), float(rights[n] / count))
+        for n, count in enumerate(rows.tolist())
+        if count
+    ]
+    error = float(np.abs(sums - rights).sum() / len(p))
+    return Calibration(len(p), error, float(np.mean((p - right) ** 2)), bins)
+
+
+def coverage(
+    p: np.ndarray, right: np.ndarray, rows: int, target: float
+) -> tuple[list[Cut], Cut | None]:
+    """Cuts at even steps of coverage, and the widest that reaches the target.
+
+    `rows` also counts those without a probability, which no threshold accepts.
+    """
+    # Answers with the same probability, as votes often have, are accepted together or not at all.
+    thresholds, place = np.unique(np.floor(p * _THRESHOLD_SCALE), return_inverse=True)
+    kept = np.cumsum(np.bincount(place)[::-1])
+    kept_right = np.cumsum(np.bincount(place, right)[::-1]).astype(int)
+
+    def cut(at: int) -> Cut:
+        count, rights = int(kept[at]), int(kept_right[at])
+        threshold = float(thresholds[-1 - at] / _THRESHOLD_SCALE)
+        return Cut(threshold, count, count / rows, rights / count, interval(rights, count))
+
+    steps = np.arange(1, _COVERAGE_STEPS + 1) * len(p) / _COVERAGE_STEPS
+    reaching = np.flatnonzero(kept_right / kept >= target)
+    curve = [cut(at) for at in np.unique(np.searchsorted(kept, steps))]
+    return curve, cut(int(reaching[-1])) if len(reaching) else None
+
+
+def difference(best: np.ndarray, other: np.ndarray, pairs: int) -> Difference:
+    """McNemar's exact test, with Bonferroni's correction for the best being picked from `pairs`."""
+    only_best, only_other = int((best & ~other).sum()), int((other & ~best).sum())
+    if not (differing := only_best + only_other):
+        return Difference(0.0, (0.0, 0.0), 0, 0, 1.0, False)
+    test = binomtest(only_best, differing)
+    shares = test.proportion_ci(1 - _RISK / pairs)
+    low, high = (float((2 * share - 1) * differing / len(best)) for share in shares)
+    p_value = min(float(test.pvalue) * pairs, 1.0)
+    lead = (only_best - only_other) / len(best)
+    return Difference(lead, (low, high), only_best, only_other, p_value, p_value < _RISK)
