@@ -131,13 +131,18 @@ def test_a_header_that_is_not_ascii_costs_no_answer():
         http(b""),
         http(b"<html>Log in</html>"),
         http(b"not gzip", 200, "content-encoding: gzip"),
-        http(answer().replace(b"ok", rb"\ud800")),
     ],
 )
 def test_a_broken_reply_is_a_transport_failure_sent_once(reply):
     (failure, _), requests = ask(reply)
     assert (failure.kind, len(requests)) == (Kind.TRANSPORT, 1)
     assert not isinstance(failure, Unreachable)
+
+
+@pytest.mark.parametrize("half", [rb"\ud800", b"\xf0\x9f"])
+def test_half_a_character_does_not_cost_the_answer(half):
+    (reply, _), _ = ask(http(answer().replace(b"ok", b"ok" + half)))
+    assert reply.text == "ok\ufffd"
 
 
 @pytest.mark.parametrize("drip", [b"", b" "])

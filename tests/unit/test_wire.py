@@ -1,4 +1,4 @@
-"""The three wire formats: what is sent, and how every kind of reply is read."""
+"""Plain requests in three wire formats: what is sent, and how every kind of reply is read."""
 
 from contextlib import suppress
 
@@ -162,7 +162,8 @@ def test_odd_usage_costs_no_answer_and_is_not_taken_as_free(used):
     ],
 )
 def test_a_billed_reply_with_no_answer_says_why(provider, body, stop, reason):
-    assert decode(provider, body) == Reply("", "m", Usage(), stop, reason)
+    category = "bio" if reason == "bio" else None
+    assert decode(provider, body) == Reply("", "m", Usage(), stop, reason, category)
 
 
 @pytest.mark.parametrize(

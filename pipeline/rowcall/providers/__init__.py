@@ -20,9 +20,12 @@ from rowcall.providers.exchange import (
     Unreachable,
     Usage,
 )
+from rowcall.providers.forecast import caches_prefix, estimate_tokens, preview, worst_case
 from rowcall.providers.keys import key_variable, read_key
-from rowcall.providers.model import Model, Price
-from rowcall.providers.settings import effective_settings
+from rowcall.providers.model import Model
+from rowcall.providers.price import Price
+from rowcall.providers.settings import api_of, effective_settings
+from rowcall.providers.tariffs import price_of
 from rowcall.providers.vendors import VENDORS
 
 __all__ = [
@@ -45,12 +48,18 @@ __all__ = [
     "ToolSpec",
     "Unreachable",
     "Usage",
+    "api_of",
+    "caches_prefix",
     "check",
     "check_key",
     "connect",
     "effective_settings",
+    "estimate_tokens",
     "is_loopback",
     "key_variable",
+    "preview",
+    "price_of",
     "public_address",
     "read_key",
+    "worst_case",
 ]

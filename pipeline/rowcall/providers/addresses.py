@@ -10,9 +10,10 @@ from rowcall.providers.vendors import Vendor
 
 # What people paste after the base, by wire format.
 _ROUTES = {
-    "chat": r"(/chat/completions)?/*$",
+    "chat": r"(/chat/completions|/responses|/systemone)?/*$",
+    "decision": r"(/v1)?(/systemone)?/*$",
     "messages": r"(/v1)?(/messages)?/*$",
-    "ollama": r"(/api(/chat|/generate)?|/v1(/chat/completions)?)?/*$",
+    "ollama": r"(/api(/chat|/generate)?|/v1(/chat/completions|/systemone)?)?/*$",
 }
 
 
@@ -34,7 +35,7 @@ def tidy(url: str, vendor: Vendor) -> str:
             "with any special character in a password percent-encoded."
         )
     path = re.sub(_ROUTES[vendor.wire], "", parts.path, count=1)
-    if vendor.wire == "messages":
+    if vendor.wire in ("messages", "decision"):
         path += "/v1"
     elif not path and vendor.owns(url):
         path = urlsplit(vendor.base_url).path if vendor.base_url else "/openai/v1"  # Azure's

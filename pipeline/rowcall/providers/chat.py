@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
-from rowcall.providers.exchange import Reply, Usage
-from rowcall.providers.wire import ErrorInside, Json, Wire, count, text_of
+from rowcall.providers import content
+from rowcall.providers.content import Json, count, objects_in, text_of
+from rowcall.providers.exchange import Attachment, Message, Reply, Request, Usage
+from rowcall.providers.streams import ChatStream
+from rowcall.providers.wire import CACHED_FROM_TOKENS, ErrorInside, Wire
 from rowcall.schema import Shape
 
 _MAX_COST_USD = 1e6
+# Routers and open models want these back in a tool round.
+_THOUGHTS = ("reasoning", "reasoning_content", "reasoning_details")
 
 
 class ChatWire(Wire):
+    api = "chat"
     route = "/chat/completions"
+    stream = ChatStream
 
     def fixed_body(self, shape: Shape | None) -> Json:
         settings = dict(self.settings)
         body = {"model": self.model.name, self._cap_name(): settings.pop("max_tokens")}
         body |= self._reasoning(settings.pop("effort", None), settings.pop("thinking", None))
         if shape:
-            schema, strict = shape.for_dialect(self.model.vendor.dialect)
             body["response_format"] = {
                 "type": "json_schema",
-                "json_schema": {"name": "answer", "strict": strict, "schema": schema},
+                "json_schema": self.named_schema(shape),
             }
-        return body | settings
+        return body | settings | self.routing()
 
     def _cap_name(self) -> str:
         """OpenAI's reasoning models reject `max_tokens`; some other servers read nothing else."""
@@ -46,27 +53,126 @@ class ChatWire(Wire):
             body["chat_template_kwargs"] = {"enable_thinking": bool(thinking)}
         return body
 
-    def read(self, data: Any) -> Reply:
+    def tool_fields(self, request: Request, body: Json) -> Json:
+        tools = [{"type": "function", "function": content.function_of(t)} for t in request.tools]
+        fields: Json = {"tools": [*body.get("tools", ()), *tools]}
+        return fields if request.may_call else fields | {"tool_choice": "none"}
+
+    def conversation(self, system: str | None, request: Request) -> Json:
+        opening: list[Json] = [{"role": "system", "content": system}] if system else []
+        turns = []
+        for message in request.messages:
+            if message.attachments or message.calls:
+                turns = [self._turn(each) for each in content.lift_attachments(request.messages)]
+                break
+            turns.append({"role": message.role, "content": message.text})
+        if request.shared is not None and self._takes_cache_marks:
+            return self._cache_only_prefix(opening, turns, request)
+        return {"messages": opening + turns}
+
+    @cached_property
+    def _takes_cache_marks(self) -> bool:
+        own = self.model.provider == "openai" and self.model.hosted
+        chosen = "prompt_cache_options" in (self.model.extra_body or {})
+        return own and not chosen and bool(self.family and self.family.takes_cache_marks)
+
+    def _cache_only_prefix(self, opening: list[Json], turns: list[Json], request: Request) -> Json:
+        """Left alone, OpenAI writes each row's own text to the cache too, at a higher price."""
+        messages = opening + turns
+        if self.estimate(request) < CACHED_FROM_TOKENS:
+            return {"messages": messages}
+        shared = messages[: len(opening) + (request.shared or 0)]
+        if shared and self.caches_prefix(request) and (said := shared[-1]["content"]):
+            *earlier, last = [{"type": "text", "text": said}] if type(said) is str else said
+            marked = [*earlier, last | {"prompt_cache_breakpoint": {"mode": "explicit"}}]
+            messages[len(shared) - 1] = shared[-1] | {"content": marked}
+        # A tool round does read what the one before it wrote.
+        options = {} if request.tools else {"prompt_cache_options": {"mode": "explicit"}}
+        return options | {"messages": messages}
+
+    def _turn(self, message: Message) -> Json:
+        role, text = message.role, message.text
+        if role == "tool":
+            text = content.result_text(message)
+            return {"role": role, "tool_call_id": message.calls[0].id, "content": text}
+        if message.calls:
+            calls = [_written(*call) for call in message.calls]
+            rebuilt = {"role": role, "content": text or None, "tool_calls": calls}
+            return self.native_turn(message) or rebuilt
+        if not message.attachments:
+            return {"role": role, "content": text}
+        parts = [self._part(attachment) for attachment in message.attachments]
+        return {
+            "role": role,
+            "content": [*parts, {"type": "text", "text": text}] if text else parts,
+        }
+
+    def _part(self, attachment: Attachment) -> Json:
+        kind = content.kind_of(attachment)
+        if kind == "text":
+            return {"type": "text", "text": content.as_prose(attachment)}
+        if kind == "image" and not attachment.file_id:
+            return {"type": "image_url", "image_url": {"url": content.data_url(attachment)}}
+        if not self.model.vendor.reads_pdfs:
+            server = f"The provider '{self.model.provider}'"
+            raise content.unsendable(attachment, server, "Attach images or text.")
+        if kind == "image" or (kind == "other" and not attachment.file_id):
+            raise content.unsendable(attachment, "Chat Completions", "Set model.api: responses.")
+        return {"type": "file", "file": content.file_of(attachment)}
+
+    def read(self, data: Any, request: Request) -> Reply:
         choice = data["choices"][0]
         finish = choice.get("finish_reason")
         if finish in ("error", "abort"):
             raise ErrorInside
         message = (choice.get("message") or {}) if finish == "content_filter" else choice["message"]
-        reply = Reply(text_of(message.get("content")), self.model.name, _usage(data.get("usage")))
+        reply = Reply(
+            text_of(message.get("content")), self.model.name, read_usage(data.get("usage"))
+        )
         if (refusal := message.get("refusal")) or finish == "content_filter":
             reply.stop, reply.reason = "refusal", str(refusal or finish)
+            reply.category = _filtered_for(choice.get("content_filter_results"))
         elif finish in ("length", "model_length"):
             reply.stop, reply.reason = "truncated", finish
+        elif calls := message.get("tool_calls"):
+            self._read_calls(reply, calls, message, len(request.messages))
+        if thought := message.get("reasoning") or message.get("reasoning_content"):
+            reply.reasoning = str(thought)
+        if notes := message.get("annotations"):
+            reply.citations = objects_in(notes)
+        if type(logprobs := choice.get("logprobs")) is dict:
+            reply.tokens = content.read_tokens(logprobs.get("content"))
         return reply
 
+    def _read_calls(self, reply: Reply, given: list[Json], message: Json, turn: int) -> None:
+        reply.calls = calls = content.read_function_calls(given, turn)
+        written = [_written(*call) for call in calls]
+        for ours, theirs in zip(written, given, strict=True):
+            if signature := theirs.get("extra_content"):  # Gemini's next round fails without it
+                ours["extra_content"] = signature
+        native = {"role": "assistant", "content": reply.text or None, "tool_calls": written}
+        reply.native = {self.api: native | {k: message[k] for k in _THOUGHTS if message.get(k)}}
 
-def _usage(used: Any) -> Usage:
+
+def _written(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def _filtered_for(results: Any) -> str | None:
+    """Azure's categories."""
+    verdicts = results.items() if type(results) is dict else ()
+    return ", ".join(k for k, v in verdicts if type(v) is dict and v.get("filtered")) or None
+
+
+def read_usage(used: Any, given: str = "prompt_tokens", made: str = "completion_tokens") -> Usage:
+    """Usage in OpenAI's layout, whose two totals go by other names in other formats."""
     if type(used) is not dict:
         return Usage()
-    usage = Usage(count(used, "prompt_tokens"), count(used, "completion_tokens"))
-    if details := used.get("prompt_tokens_details"):
+    usage = Usage(count(used, given), count(used, made))
+    if details := used.get(given + "_details"):
         usage.cached_tokens = count(details, "cached_tokens")
-    if details := used.get("completion_tokens_details"):
+        usage.cache_write_tokens = count(details, "cache_write_tokens")
+    if details := used.get(made + "_details"):
         usage.reasoning_tokens = count(details, "reasoning_tokens")
     if isinstance(cost := used.get("cost"), (int, float)) and 0 <= cost < _MAX_COST_USD:
         usage.cost_usd = float(cost)

@@ -5,19 +5,20 @@ from __future__ import annotations
 from rowcall.providers.exchange import Endpoint
 from rowcall.providers.keys import read_key
 from rowcall.providers.model import Model
+from rowcall.providers.objections import check_settings
 from rowcall.providers.remote import RemoteEndpoint
-from rowcall.providers.settings import check_settings
 from rowcall.schema import Shape
 
 
-def check(model: Model, shape: Shape | None) -> None:
+def check(
+    model: Model, shape: Shape | None, *, tools: bool = False, attachments: bool = False
+) -> None:
     """Raise `JobError` for what the model is known to reject. Needs no network and no key."""
     if model.provider == "local":
         from rowcall.providers import local
 
         local.check(model, shape)
-    else:
-        check_settings(model)
+    check_settings(model, shape, tools=tools, attachments=attachments)
 
 
 def check_key(model: Model) -> None:

@@ -66,6 +66,8 @@ class Request:
     may_call: bool = True  # False keeps the tools declared, as earlier turns need, but unusable
     questions: Mapping[str, Question] | None = None  # for a decision model, in place of a shape
     on_chunk: Callable[[Chunk], None] | None = None  # if given, the reply is streamed to it
+    # How many leading messages all rows share, for the prompt cache. None is a one-off request.
+    shared: int | None = None
 
 
 class Token(NamedTuple):
@@ -83,11 +85,13 @@ class Usage:
     cached_tokens: int = 0
     reasoning_tokens: int = 0
     cost_usd: float | None = None  # None is unknown, never free
+    cache_write_tokens: int = 0
 
     def add(self, other: Usage) -> None:
         self.input_tokens += other.input_tokens
         self.output_tokens += other.output_tokens
         self.cached_tokens += other.cached_tokens
+        self.cache_write_tokens += other.cache_write_tokens
         self.reasoning_tokens += other.reasoning_tokens
         if other.cost_usd is not None:
             self.cost_usd = (self.cost_usd or 0.0) + other.cost_usd

@@ -56,7 +56,11 @@ _CREDIT = _any_of(
 _CREDIT_IF_DENIED = _any_of("insufficient (credit|balance|funds)", "key limit exceeded")
 _OVER_QUOTA = _any_of("request too large")
 _TOO_LONG = _any_of(
-    "context (length|size|window|limit)", "too long", "too many tokens", "input length"
+    "context (length|size|window|limit)",
+    "too long",
+    "too many tokens",
+    "input length",
+    "max tokens exceeded",
 )
 _FILTERED = _any_of(
     "content (filter|policy|management)", "moderation", "flagged", "invalid prompt", r"\brefusal\b"
@@ -76,14 +80,15 @@ _BAD_SETTING = _any_of(
     "schema (conversion failed|is too complex|is invalid)",
     "failed to parse grammar",
     "does not support (thinking|chat|tools|generate)",
-    "anthropic-version",
+    "anthropic-(version|beta)",
     r"\b(response format|output config|tool choice|reasoning effort|thinking\.\w+|top [pk])\b",
+    r"\b((top )?logprobs|fallbacks)\W{0,2}(:| is | are | must )",
     r"\btemperature\W{0,2}(:| is | must | may )",
     r"\bmax (completion )?tokens\W{0,2}(:| is too large| must )",
 )
 _CANNOT_SERVE = _any_of("invalid json schema", "requires more system memory")
 _JOB_PARAM = re.compile(
-    r"response_format|temperature|top_[pk]|max_(completion_)?tokens|reasoning|seed|stop"
+    r"response_format|temperature|top_[pk]|max_\w*tokens|reasoning|seed|stop|tools|text\.format"
 )
 _BY_STATUS: dict[int, Kind | Trouble] = {
     401: Trouble.KEY,
@@ -122,6 +127,8 @@ def read_complaint(body: bytes) -> Complaint:
         ):
             return _complaint(inner, text)
         case {"error": str(message)} | {"detail": str(message)}:
+            return Complaint(message[:_READ_CHARS])
+        case {"detail": [{"msg": str(message)}, *_]}:
             return Complaint(message[:_READ_CHARS])
         case dict():
             return _complaint(error, text)

@@ -2,29 +2,55 @@
 
 from __future__ import annotations
 
+import re
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import orjson
 
-from rowcall.providers.exchange import Reply, Request, Usage
+from rowcall.providers import content
+from rowcall.providers.content import Json, count, objects_in, text_of
+from rowcall.providers.exchange import Attachment, Message, Reply, Request, ToolCall, Usage
 from rowcall.providers.limits import ANTHROPIC_GAUGES
-from rowcall.providers.settings import SAMPLING, effective_settings
-from rowcall.providers.wire import Json, Wire, count, text_of
+from rowcall.providers.price import Price
+from rowcall.providers.settings import SAMPLING, SAMPLING_ENDED, effective_settings
+from rowcall.providers.streams import MessagesStream
+from rowcall.providers.tariffs import price_of
+from rowcall.providers.wire import Wire
 from rowcall.schema import Shape
 
-_VERSION = "2026-10-21"
-_SAMPLING_VERSION = "2023-06-01"  # the current version rejects temperature, top_p and top_k
+_SAMPLING_VERSION = "2023-06-01"
+_FALLBACK_BETA = "server-side-fallback-2026-07-01"
+_MOST_FALLBACKS = 3
 _TOOL = "answer"
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
+# A little under the least that any model caches, as a mark on too short a prefix costs nothing.
+_CACHED_FROM_TOKENS = 400
+_CACHE_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 class MessagesWire(Wire):
+    api = "messages"
     route = "/messages"
+    stream = MessagesStream
     gauges = ANTHROPIC_GAUGES
 
+    @cached_property
+    def _is_claude(self) -> bool:
+        return self.model.hosted or bool(self.family and self.family.wire == "messages")
+
     def headers(self) -> dict[str, str]:
-        samples = not effective_settings(self.model).keys().isdisjoint(SAMPLING)
-        return {"anthropic-version": _SAMPLING_VERSION if samples else _VERSION} | super().headers()
+        model = self.model
+        samples = not effective_settings(model).keys().isdisjoint(SAMPLING)
+        version = model.api_version or (_SAMPLING_VERSION if samples else SAMPLING_ENDED)
+        headers = {"anthropic-version": version}
+        if betas := [*(model.betas or ()), *([_FALLBACK_BETA] if model.fallbacks else ())]:
+            headers["anthropic-beta"] = ",".join(dict.fromkeys(betas))
+        return headers | super().headers()
+
+    def open_stream(self, request: Request) -> MessagesStream:
+        return MessagesStream(_answer_tool(request))
 
     def describes(self, shape: Shape) -> bool:
         # A schema that Anthropic cannot enforce reaches the model through the prompt alone.
@@ -35,23 +61,27 @@ class MessagesWire(Wire):
         body = {"model": self.model.name, **self._thinking(settings.pop("thinking", None))}
         if stop := settings.pop("stop", None):
             body["stop_sequences"] = stop
+        if chain := self.model.fallbacks:
+            body["fallbacks"] = chain if chain == "default" else [{"model": m} for m in chain]
         output = {"effort": settings.pop("effort")} if "effort" in settings else {}
         if shape:
             schema, strict = shape.for_dialect("anthropic")
             # Compatible servers ignore `format`; the newest Claude models reject a forced tool.
-            if not (self.model.hosted or (self.family and self.family.wire == "messages")):
+            if not self._is_claude:
                 body |= self._tool(schema)
             elif strict:
                 output["format"] = {"type": "json_schema", "schema": schema}
         return body | settings | ({"output_config": output} if output else {})
 
     def _thinking(self, thinking: bool | int | None) -> Json:
-        if thinking is None or (not thinking and self.family and self.family.thinks == "off"):
-            return {}
-        if thinking is True:
-            return {"thinking": {"type": "adaptive"}}
+        shown = {"display": "summarized"} if self.model.reasoning_summary else {}
+        unasked = self.family.thinks if self.family else None
+        if thinking is True or (thinking is None and shown and unasked in ("always", "on")):
+            return {"thinking": {"type": "adaptive"} | shown}
         if thinking:
-            return {"thinking": {"type": "enabled", "budget_tokens": thinking}}
+            return {"thinking": {"type": "enabled", "budget_tokens": thinking} | shown}
+        if thinking is None or unasked == "off":
+            return {}
         return {"thinking": {"type": self.family.off if self.family else "disabled"}}
 
     def _tool(self, schema: Any) -> Json:
@@ -60,32 +90,181 @@ class MessagesWire(Wire):
         choice = {"type": "auto"} if budgeted else {"type": "tool", "name": _TOOL}
         return {"tools": [tool], "tool_choice": choice}
 
-    def conversation(self, system: str | None, request: Request) -> Json:
-        # Blank turns are rejected, and a blank answer is sent back when it is asked again.
-        messages = [
-            {"role": role, "content": text if role == "user" or text.strip() else "(no answer)"}
-            for role, text, *_ in request.messages
+    def tool_fields(self, request: Request, body: Json) -> Json:
+        tools = [
+            {"name": name, "description": description, "input_schema": dict(parameters)}
+            for name, description, parameters in request.tools
         ]
-        return {"system": system, "messages": messages} if system else {"messages": messages}
+        if request.shared == 0 and not request.system and self.caches_prefix(request):
+            tools[-1] |= _CACHE_MARK
+        if self._is_claude or not request.shape:
+            fields: Json = {"tools": [*body.get("tools", ()), *tools]}
+            return fields if request.may_call else fields | {"tool_choice": {"type": "none"}}
+        name = _answer_tool(request)
+        choice = body.get("tool_choice", {"type": "auto"})
+        if choice["type"] == "tool":
+            choice = {"type": "any"} if request.may_call else choice | {"name": name}
+        answers = [tool | {"name": name} for tool in body.get("tools", ())[:1]]
+        return {"tools": tools + answers, "tool_choice": choice}
 
-    def read(self, data: Any) -> Reply:
-        reply = Reply(_answer(data["content"]), self.model.name, _usage(data.get("usage")))
+    def instruct(self, request: Request, instructions: str) -> tuple[str | None, Request]:
+        if request.may_call or not request.tools:
+            return super().instruct(request, instructions)
+        # The thinking in earlier tool rounds is bound to the system text, so that must not change.
+        messages = [*request.messages, Message("user", instructions)]
+        return request.system, replace(request, messages=messages)
+
+    def caches_prefix(self, request: Request) -> bool:
+        return self._is_claude and self.shared_tokens(request) >= _CACHED_FROM_TOKENS
+
+    def conversation(self, system: str | None, request: Request) -> Json:
+        marks = request.shared is not None and self.caches_prefix(request)
+        last_shared = min(request.shared or 0, len(request.messages)) if marks else None
+        turns: list[Json] = []
+        for position, message in enumerate(request.messages, 1):
+            said = self._content(message)
+            if position == last_shared:
+                *earlier, last = _blocks(said)
+                said = [*earlier, last | _CACHE_MARK]
+            role = "assistant" if message.role == "assistant" else "user"
+            if turns and turns[-1]["role"] == role:  # the results of one round share a turn
+                turns[-1]["content"] = _blocks(turns[-1]["content"]) + _blocks(said)
+            else:
+                turns.append({"role": role, "content": said})
+        if not system:
+            return {"messages": turns}
+        marked = [{"type": "text", "text": system} | _CACHE_MARK] if last_shared == 0 else None
+        return {"system": marked or system, "messages": turns}
+
+    def _content(self, message: Message) -> str | list[Json]:
+        text = message.text
+        if not (message.attachments or message.calls):
+            # Blank turns are rejected, and a blank answer is sent back when it is asked again.
+            return text if message.role == "user" or text.strip() else "(no answer)"
+        blocks = [self._block(attachment) for attachment in message.attachments]
+        blocks += _blocks(text) if text.strip() else []
+        if message.role != "tool":
+            return self.native_turn(message) or blocks + [_tool_use(c) for c in message.calls]
+        result = {"type": "tool_result", "tool_use_id": _safe_id(message.calls[0])}
+        filled = {"content": blocks or "(no output)", "is_error": message.is_error}
+        return [result | filled]
+
+    def _block(self, attachment: Attachment) -> Json:
+        kind, media_type = content.kind_of(attachment), attachment.media_type
+        if attachment.file_id:
+            source = {"type": "file", "file_id": attachment.file_id}
+        elif kind == "other":
+            raise content.unsendable(attachment, "Anthropic", "Attach images, PDFs or text.")
+        elif kind != "text":
+            data = content.base64_of(attachment)
+            source = {"type": "base64", "media_type": media_type, "data": data}
+        elif self._is_claude:
+            data = attachment.data.decode(errors="replace")
+            source = {"type": "text", "media_type": "text/plain", "data": data}
+        else:  # compatible servers drop a document block without a word
+            return {"type": "text", "text": content.as_prose(attachment)}
+        if kind == "image":
+            return {"type": "image", "source": source}
+        block: Json = {"type": "document", "source": source}
+        if attachment.name:
+            block["title"] = attachment.name
+        return block | {"citations": {"enabled": True}} if self.model.citations else block
+
+    def read(self, data: Any, request: Request) -> Reply:
+        blocks, used = data["content"], data.get("usage")
+        reply = Reply("", self.model.name, self._usage(used))
         stop = data.get("stop_reason")
+        if stop == "schema_enforcement_failed":
+            return reply  # billed, but not to be trusted: it is asked again as invalid
+        if type(blocks) is list:
+            _read_blocks(reply, blocks, _answer_tool(request))
+        else:
+            reply.text = text_of(blocks)
+        if reply.calls:
+            reply.native = {self.api: blocks}
         if stop == "refusal":
-            reply.stop, reply.reason = "refusal", _explain_refusal(data.get("stop_details"))
+            details = data.get("stop_details")
+            reply.stop, reply.reason = "refusal", _explain_refusal(details)
+            if type(details) is dict and details.get("category"):
+                reply.category = str(details["category"])
         elif stop in _CUT_SHORT:
             reply.stop, reply.reason = "truncated", stop
-        elif stop == "schema_enforcement_failed":
-            reply.text = ""  # billed, but not to be trusted: it is asked again as invalid
         return reply
 
+    def _usage(self, used: Any) -> Usage:
+        if not self.model.fallbacks:
+            return _usage(used)
+        # The top-level counts leave out the models that refused.
+        attempts = objects_in(used.get("iterations") if type(used) is dict else None) or [used]
+        total, prices = Usage(), []
+        for attempt in attempts:
+            name = attempt.get("model") if type(attempt) is dict else None
+            prices.append(price := self._price_for(str(name or self.model.name)))
+            usage = _usage(attempt)
+            usage.cost_usd = price.of(usage) if price and usage.input_tokens else None
+            total.add(usage)
+        return total if all(prices) else replace(total, cost_usd=None)
 
-def _answer(content: Any) -> str:
-    if type(content) is list:
-        for block in content:
-            if block["type"] == "tool_use" and block["name"] == _TOOL:
-                return orjson.dumps(block["input"]).decode()
-    return text_of(content)
+    def cost_of(self, usage: Usage) -> float | None:
+        return None if self.model.fallbacks else super().cost_of(usage)  # `_usage` has tried
+
+    def worst_case(self, request: Request) -> Usage:
+        once = super().worst_case(request)
+        if not self.model.fallbacks:
+            return once
+        prices = self._chain_prices
+        costs = [p.at_most(once.input_tokens, once.output_tokens) for p in prices if p]
+        cost = sum(costs) if all(prices) else None
+        return Usage(once.input_tokens * len(prices), once.output_tokens * len(prices), 0, 0, cost)
+
+    @cached_property
+    def _chain_prices(self) -> list[Price | None]:
+        """Of each model that may be tried. Anthropic does not say which `default` stands for."""
+        if type(chain := self.model.fallbacks) is list:
+            return [self.price, *map(self._price_for, chain)]
+        return [self.price, *[self.model.price] * _MOST_FALLBACKS]
+
+    def _price_for(self, name: str) -> Price | None:
+        return price_of(self.model.model_copy(update={"name": name}))
+
+
+def _answer_tool(request: Request) -> str:
+    """The name of the tool that carries the answer, which no real tool may have."""
+    taken = request.tools and any(tool.name == _TOOL for tool in request.tools)
+    return "rowcall_answer" if taken else _TOOL
+
+
+def _blocks(said: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": said}] if isinstance(said, str) else said
+
+
+def _tool_use(call: ToolCall) -> Json:
+    arguments = content.arguments_of(call)
+    return {"type": "tool_use", "id": _safe_id(call), "name": call.name, "input": arguments}
+
+
+def _safe_id(call: ToolCall) -> str:
+    return re.sub(r"[^\w-]", "_", call.id, flags=re.ASCII)  # it may come from another provider
+
+
+def _read_blocks(reply: Reply, blocks: list[Json], answer_tool: str) -> None:
+    answer = None
+    for block in blocks:
+        match block["type"]:
+            case "text":
+                reply.text += block["text"]
+                if cited := block.get("citations"):
+                    reply.citations = [*reply.citations, *objects_in(cited)]
+            case "thinking":
+                reply.reasoning += block.get("thinking") or ""
+            case "tool_use" if block["name"] == answer_tool:
+                answer = answer or orjson.dumps(block["input"]).decode()
+            case "tool_use":
+                call = content.read_call(block["id"], block["name"], block["input"])
+                reply.calls = [*reply.calls, call]
+            case "fallback":  # the model before it refused, so its calls are void
+                reply.calls = ()
+    reply.text = answer or reply.text
 
 
 def _explain_refusal(details: Any) -> str:
@@ -97,9 +276,11 @@ def _usage(used: Any) -> Usage:
     if type(used) is not dict:
         return Usage()
     cached = count(used, "cache_read_input_tokens")
+    written = count(used, "cache_creation_input_tokens")
     return Usage(
-        count(used, "input_tokens") + count(used, "cache_creation_input_tokens") + cached,
+        count(used, "input_tokens") + written + cached,
         count(used, "output_tokens"),
         cached,
         count(used.get("output_tokens_details"), "thinking_tokens"),
+        cache_write_tokens=written,
     )

@@ -6,21 +6,37 @@ import re
 from typing import Annotated, Any, Literal, Self
 
 import orjson
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from rowcall.errors import suggest
 from rowcall.providers import addresses, secrets
-from rowcall.providers.exchange import Usage
+from rowcall.providers.families import family_of, names_decision_model
+from rowcall.providers.price import Amount, Price
 from rowcall.providers.vendors import VENDORS, Vendor
 
 Count = Annotated[int, Field(strict=True, gt=0, lt=2**31)]
-Amount = Annotated[float, Field(strict=True, ge=0, allow_inf_nan=False)]
+Word = Annotated[str, Field(pattern=r"^[\x21-\x7e]+$")]  # fit for a header
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 # These cannot change an accepted answer. `num_ctx` is among them because a prompt is never cut.
 _NOT_IDENTITY = {
     "base_url",
     "api_key_env",
+    "keyring_service",
+    "organization",
+    "project",
+    "zero_data_retention",
+    "api_version",
+    "betas",
+    "prompt_cache",
     "max_tokens",
     "num_ctx",
     "keep_alive",
@@ -28,22 +44,7 @@ _NOT_IDENTITY = {
     "price",
 }
 _OUR_HEADERS = ("content-length", "transfer-encoding", "host")
-_OUR_BODY = ("model", "messages", "system", "stream")
-
-
-class Price(BaseModel):
-    """US dollars per million tokens."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    input: Amount = Field(description="USD per million input tokens.")
-    output: Amount = Field(description="USD per million output tokens, reasoning included.")
-    cached_input: Amount | None = Field(None, description="For cache reads; by default, `input`.")
-
-    def of(self, usage: Usage) -> float:
-        cached = self.input if self.cached_input is None else self.cached_input
-        fresh = (usage.input_tokens - usage.cached_tokens) * self.input
-        return (fresh + usage.cached_tokens * cached + usage.output_tokens * self.output) / 1e6
+_OUR_BODY = ("model", "messages", "system", "stream", "input", "instructions", "state", "questions")
 
 
 class Model(BaseModel):
@@ -58,6 +59,17 @@ class Model(BaseModel):
     )
     api_key_env: str | None = Field(
         default=None, description="The environment variable that holds the API key."
+    )
+    keyring_service: str | None = Field(
+        default=None, min_length=1, description="The keyring entry that holds the API key."
+    )
+    api_key: SecretStr | None = Field(
+        default=None,
+        exclude=True,
+        description="The API key itself. It is never stored, and never sent to a worker.",
+    )
+    api: Literal["chat", "responses", "decision"] | None = Field(
+        default=None, description="Which of the provider's APIs to use. By default, as needed."
     )
     max_tokens: Count | None = Field(
         default=None, description="The longest reply, reasoning included."
@@ -78,6 +90,31 @@ class Model(BaseModel):
     )
     thinking: bool | int | None = Field(
         default=None, description="Whether to think before answering, or a budget in tokens."
+    )
+    reasoning_summary: bool | None = Field(
+        default=None, description="Ask a model that hides its reasoning for a summary of it."
+    )
+    logprobs: bool | None = Field(
+        default=None, description="Ask for the log probability of each token."
+    )
+    top_logprobs: int | None = Field(
+        default=None, strict=True, ge=0, le=20, description="And of this many alternatives."
+    )
+    citations: bool | None = Field(
+        default=None, description="Have Anthropic cite the attached documents."
+    )
+    fallbacks: (
+        Literal["default"] | Annotated[list[Word], Field(min_length=1, max_length=3)] | None
+    ) = Field(default=None, description="Anthropic's models to try after a refusal, or 'default'.")
+    api_version: Word | None = Field(default=None, description="Anthropic's API version.")
+    betas: list[Word] | None = Field(default=None, description="Anthropic's beta features.")
+    organization: Word | None = Field(default=None, description="The OpenAI organization's id.")
+    project: Word | None = Field(default=None, description="The OpenAI project's id.")
+    zero_data_retention: bool | None = Field(
+        default=None, description="Have OpenRouter use only hosts that keep no data."
+    )
+    prompt_cache: bool | None = Field(
+        default=None, description="False leaves the prefix that rows share unmarked."
     )
     schema_in_prompt: bool | None = Field(
         default=None, description="Also describe the fields in the system prompt."
@@ -108,6 +145,35 @@ class Model(BaseModel):
     def hosted(self) -> bool:
         """Whether the vendor's own service answers, and not just a compatible server."""
         return bool(self.urls) and all(map(self.vendor.owns, self.urls))
+
+    @property
+    def decides(self) -> bool:
+        """Whether it answers `Request.questions` with probabilities, and writes no text."""
+        if self.provider == "local":
+            from rowcall.providers.local.source import source_of
+
+            return not source_of(self.name).chats
+        if self.api or self.provider == "typesafe":
+            return self.api in (None, "decision")
+        return self.provider in ("ollama", "openrouter") and names_decision_model(self.name)
+
+    @property
+    def gives_logprobs(self) -> bool:
+        """Whether it can be asked for log probabilities, with its other settings as they are."""
+        if self.provider in ("anthropic", "apple", "gemini") or self.decides:
+            return False
+        family = family_of(self.name)
+        if family is None or family.wire is None:
+            return True
+        reasons = family.thinks == "always" or self.thinking or self.effort not in (None, "none")
+        return family.wire == "chat" and not reasons
+
+    def replace(self, **settings: Any) -> Model:
+        """A checked copy with other settings. Unlike a dump, it keeps `api_key`."""
+        return Model.model_validate({name: v for name, v in self if v is not None} | settings)
+
+    def __hash__(self) -> int:
+        return hash(self.name)  # some settings are lists; equality tells the rest
 
     def identity(self) -> dict[str, Any]:
         """The user's own values that can change an accepted answer."""
@@ -141,6 +207,12 @@ class Model(BaseModel):
     def _need_address(self) -> Self:
         if self.provider == "azure" and not self.base_url:
             raise ValueError("Azure needs base_url: https://RESOURCE.openai.azure.com/openai/v1.")
+        return self
+
+    @model_validator(mode="after")
+    def _take_one_key(self) -> Self:
+        if self.api_key_env and self.keyring_service:
+            raise ValueError("Give api_key_env or keyring_service, not both.")
         return self
 
     @field_validator("provider")
@@ -178,9 +250,9 @@ class Model(BaseModel):
             )
         return name
 
-    @field_validator("stop", mode="before")
+    @field_validator("stop", "betas", mode="before")
     @classmethod
-    def _list_stops(cls, value: Any) -> Any:
+    def _list_one(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
     @field_validator("thinking", mode="before")

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 from typing import Any
 
-from rowcall.providers.exchange import Reply, Usage
+from rowcall.providers import content
+from rowcall.providers.content import Json, count, text_of
+from rowcall.providers.exchange import Message, Reply, Request, Usage
 from rowcall.providers.failures import Trouble
-from rowcall.providers.wire import Json, Wire, count, text_of
+from rowcall.providers.streams import OllamaStream
+from rowcall.providers.wire import Wire
 from rowcall.schema import Shape
 
 
 class OllamaWire(Wire):
+    api = "ollama"
     route = "/api/chat"
+    stream = OllamaStream
 
     def fixed_body(self, shape: Shape | None) -> Json:
         options = dict(self.settings)
@@ -26,19 +31,60 @@ class OllamaWire(Wire):
             "think": options.pop("effort", thinking),
             "options": options,
         }
+        body |= {
+            name: options.pop(name) for name in ("logprobs", "top_logprobs") if name in options
+        }
         if self.model.keep_alive is not None:
             body["keep_alive"] = self.model.keep_alive
         if shape:
             body["format"] = shape.for_dialect("grammar").schema
         return body
 
-    def read(self, data: Any) -> Reply:
+    def tool_fields(self, request: Request, body: Json) -> Json:
+        if not request.may_call:
+            return {}  # Ollama cannot forbid a tool, and its earlier turns need none declared
+        return {
+            "tools": [
+                {"type": "function", "function": content.function_of(t)} for t in request.tools
+            ]
+        }
+
+    def conversation(self, system: str | None, request: Request) -> Json:
+        opening = [{"role": "system", "content": system}] if system else []
+        turns = [self._turn(message) for message in content.lift_attachments(request.messages)]
+        return {"messages": opening + turns}
+
+    def _turn(self, message: Message) -> Json:
+        turn: Json = {"role": message.role, "content": message.text}
+        if message.role == "tool":
+            call_id, name, _ = message.calls[0]
+            result = content.result_text(message)
+            return turn | {"content": result, "tool_name": name, "tool_call_id": call_id}
+        if message.calls:
+            turn["tool_calls"] = [
+                {"id": c.id, "function": {"name": c.name, "arguments": content.arguments_of(c)}}
+                for c in message.calls
+            ]
+            turn |= self.native_turn(message) or {}
+        if message.attachments:
+            turn["content"], images = content.with_documents(message, "Ollama")
+            turn["images"] = [content.base64_of(image) for image in images]
+        return turn
+
+    def read(self, data: Any, request: Request) -> Reply:
         if data.get("done") is False:
             raise ValueError  # the runner died halfway, or this is one piece of a stream
         usage = Usage(count(data, "prompt_eval_count"), count(data, "eval_count"))
-        reply = Reply(text_of(data["message"].get("content")), self.model.name, usage)
+        message = data["message"]
+        reply = Reply(text_of(message.get("content")), self.model.name, usage)
+        reply.reasoning = str(message.get("thinking") or "")
         if data.get("done_reason") == "length":
             reply.stop, reply.reason = "truncated", "length"
+        if calls := message.get("tool_calls"):
+            reply.calls = content.read_function_calls(calls, len(request.messages))
+            reply.native = {self.api: {"thinking": reply.reasoning}} if reply.reasoning else None
+        if logprobs := data.get("logprobs"):
+            reply.tokens = content.read_tokens(logprobs)
         return reply
 
     def remedy(self, trouble: Trouble) -> str:

@@ -11,6 +11,7 @@ from datetime import timedelta
 from functools import partial
 from pathlib import Path
 
+from pyreqwest.bytes import Bytes
 from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import DetailedPyreqwestError, RequestTimeoutError
 from pyreqwest.http import Url
@@ -23,6 +24,7 @@ from rowcall.providers.limits import Header
 
 MAX_REPLY_BYTES = 16 * 2**20  # after decompression; over ten times any model's longest answer
 
+_MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes wrapped in an event
 _CONNECT_TIMEOUT_S = 20.0
 # Under the 5 s after which uvicorn and llama.cpp hang up, so that no request races their close.
 _IDLE_TIMEOUT_S = 4.0
@@ -68,10 +70,39 @@ class Transport:
                 content = await response.body_reader.read(MAX_REPLY_BYTES + 1)
         except DetailedPyreqwestError as error:
             raise self._translate(error) from None  # the cause quotes the URL's query
+        return self._whole(response, content)
+
+    async def stream(
+        self, body: bytes, take: Callable[[bytes], None]
+    ) -> tuple[int, bytes | None, Header]:
+        """As `post`, but a streamed body goes to `take` as it comes, and None stands for it.
+
+        Leaving early, by an error or by cancellation, closes the connection.
+        """
+        request = self._client.post(self._url).body_bytes(body).streamed_read_buffer_limit(0)
+        try:
+            async with request.build_streamed() as response:
+                media_type = _header(response, "content-type") or ""
+                if response.status != 200 or media_type.startswith("application/json"):
+                    content = await response.body_reader.read(MAX_REPLY_BYTES + 1)
+                    return self._whole(response, content)
+                size = 0
+                while (piece := await response.body_reader.read_chunk()) is not None:
+                    if (size := size + len(piece)) > _MAX_STREAM_BYTES:
+                        raise self._too_long(response, _MAX_STREAM_BYTES)
+                    take(piece.to_bytes())
+        except DetailedPyreqwestError as error:
+            raise self._translate(error) from None
+        return response.status, None, partial(_header, response)
+
+    def _whole(self, response: Response, content: Bytes | None) -> tuple[int, bytes, Header]:
         if content is not None and len(content) > MAX_REPLY_BYTES:
-            message = f"The reply from {self._address} is over {MAX_REPLY_BYTES >> 20} MiB."
-            raise Failure(Kind.TRANSPORT, message, status=response.status)
+            raise self._too_long(response, MAX_REPLY_BYTES)
         return response.status, content.to_bytes() if content else b"", partial(_header, response)
+
+    def _too_long(self, response: Response, limit_bytes: int) -> Failure:
+        message = f"The reply from {self._address} is over {limit_bytes >> 20} MiB."
+        return Failure(Kind.TRANSPORT, message, status=response.status)
 
     async def close(self) -> None:
         await self._client.close()

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
 
 import orjson
 
 from rowcall.errors import Failure, Kind, Paused, Throttled
 from rowcall.providers import addresses, secrets
-from rowcall.providers.exchange import Reply, Request
+from rowcall.providers.content import Json, parse
+from rowcall.providers.exchange import Message, Reply, Request, Usage
 from rowcall.providers.failures import Complaint, Trouble, classify, read_complaint
 from rowcall.providers.families import family_of
-from rowcall.providers.keys import key_variable
+from rowcall.providers.keys import key_origin
 from rowcall.providers.limits import OPENAI_GAUGES
 from rowcall.providers.model import Model
-from rowcall.providers.settings import resolve
+from rowcall.providers.price import Price
+from rowcall.providers.settings import effective_settings, resolve
+from rowcall.providers.sizes import CEILING, GUESS, LONGEST_CONTEXT_TOKENS, Scale, size_of
+from rowcall.providers.streams import Stream
+from rowcall.providers.tariffs import price_of
+from rowcall.providers.vendors import WireName
 from rowcall.schema import Shape
 
-Json = dict[str, Any]
+NOT_THE_PROTOCOL = (ValueError, LookupError, TypeError, AttributeError)
 
-_BYTES_PER_TOKEN = 4
-_TOKENS_PER_MESSAGE = 4
+_NO_REQUEST = Request(())
+_FRAME_TOKENS = 128  # the most that a chat template adds
+_TOOL_PROMPT_TOKENS = 1024  # and the most that a vendor adds to explain tools or a schema
+CACHED_FROM_TOKENS = 800  # a little under the true 1,024, since sizes are guesses
 _MAX_NAME_CHARS = 200
 _OPENED_THOUGHT = re.compile(r"\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
 # Some chat templates open the block themselves. A JSON string cannot hold these line breaks.
@@ -47,6 +55,7 @@ class ErrorInside(Exception):
 class Template(NamedTuple):
     """The part of a request that is the same for every row."""
 
+    body: Json
     head: bytes  # an unclosed JSON object
     instructions: str  # for the end of the system text
     tokens: int
@@ -55,17 +64,20 @@ class Template(NamedTuple):
 class Wire(ABC):
     """One protocol, as spoken to one model at one address."""
 
+    api: ClassVar[WireName]
     route: ClassVar[str]
+    stream: ClassVar[type[Stream] | None] = None
     gauges = OPENAI_GAUGES
 
-    def __init__(self, model: Model, base_url: str, key: str | None) -> None:
+    def __init__(self, model: Model, base_url: str, key: str | None, batch: bool = False) -> None:
         self.model = model
         self.family = family_of(model.name)
         self.settings = resolve(model)
         self.url = addresses.join(base_url, self.route)
         self.address = addresses.public_address(base_url)
         self._key = key
-        self._key_variable = key_variable(model, base_url)
+        self._key_origin = key_origin(model, base_url)
+        self._batch = batch
         self._template = lru_cache(maxsize=64)(self._build_template)
         self.scrub = secrets.Scrubber(
             [
@@ -81,14 +93,34 @@ class Wire(ABC):
         """Everything in a request but the conversation."""
 
     @abstractmethod
-    def read(self, data: Any) -> Reply:
+    def conversation(self, system: str | None, request: Request) -> Json:
+        """The part of a request that is its row's. Raises `Failure` if it cannot be sent."""
+
+    @abstractmethod
+    def tool_fields(self, request: Request, body: Json) -> Json:
+        """What declares the request's tools, beside any that the fixed `body` has."""
+
+    @abstractmethod
+    def read(self, data: Any, request: Request) -> Reply:
         """Read a parsed reply, trusting its form: `decode` catches what that raises."""
 
-    def conversation(self, system: str | None, request: Request) -> Json:
-        messages = [{"role": "system", "content": system}] if system else []
-        for role, text, *_ in request.messages:
-            messages.append({"role": role, "content": text})
-        return {"messages": messages}
+    def open_stream(self, request: Request) -> Stream | None:
+        return self.stream() if self.stream else None
+
+    def native_turn(self, message: Message) -> Any:
+        """An assistant's turn as this format wrote it, if it did."""
+        return message.native.get(self.api) if type(message.native) is dict else None
+
+    def named_schema(self, shape: Shape) -> Json:
+        schema, strict = shape.for_dialect(self.model.vendor.dialect)
+        return {"name": "answer", "strict": strict, "schema": schema}
+
+    def routing(self) -> Json:
+        return {"provider": {"zdr": True}} if self.model.zero_data_retention else {}
+
+    @cached_property
+    def price(self) -> Price | None:
+        return price_of(self.model, batch=self._batch)
 
     def describes(self, shape: Shape) -> bool:
         """Whether the prompt must explain the schema, as many servers only mask tokens by it."""
@@ -101,61 +133,118 @@ class Wire(ABC):
         if self._key:
             name = self.model.vendor.key_header
             headers |= {name: self._key} if name else {"authorization": f"Bearer {self._key}"}
+        for setting in ("organization", "project"):
+            if value := getattr(self.model, setting):
+                headers[f"openai-{setting}"] = value
         return headers | {k.lower(): v for k, v in (self.model.extra_headers or {}).items()}
 
     def estimate(self, request: Request) -> int:
-        size = _size(request.system) if request.system else 0
-        for message in request.messages:
-            size += _size(message.text) + _TOKENS_PER_MESSAGE * _BYTES_PER_TOKEN
-        return self._template(request.shape).tokens + size // _BYTES_PER_TOKEN
+        fixed = self._template(request.shape).tokens + GUESS.of_preamble(request)
+        return fixed + GUESS.of_messages(request.messages)
+
+    def worst_case(self, request: Request) -> Usage:
+        input_tokens, output_tokens = self._ceilings(request, self._ceiling_scale)
+        cost = self.price.at_most(input_tokens, output_tokens) if self.price else None
+        return Usage(input_tokens, output_tokens, 0, 0, cost)
+
+    def caches_prefix(self, request: Request) -> bool:
+        """OpenAI and Gemini cache a long prefix without being asked."""
+        known = self.model.hosted or (self.family and self.family.wire == "chat")
+        unasked = known and self.model.provider in ("openai", "azure", "gemini")
+        return bool(unasked) and self.shared_tokens(request) >= CACHED_FROM_TOKENS
+
+    def shared_tokens(self, request: Request) -> int:
+        if request.shared is None or self.model.prompt_cache is False:
+            return 0
+        fixed = self._template(request.shape).tokens + GUESS.of_preamble(request)
+        return fixed + GUESS.of_messages(request.messages[: request.shared])
 
     def encode(self, request: Request) -> bytes:
-        head, instructions, _ = self._template(request.shape)
+        body, head, instructions, _ = self._template(request.shape)
         system = request.system
         if instructions:
-            system = f"{system}\n\n{instructions}" if system else instructions
-        return head + orjson.dumps(self.conversation(system, request))[1:]
+            system, request = self.instruct(request, instructions)
+        if not (request.tools or request.on_chunk):
+            return head + orjson.dumps(self.conversation(system, request))[1:]
+        tools = self.tool_fields(request, body) if request.tools else {}
+        streaming = self.stream.fields if self.stream and request.on_chunk else {}
+        return orjson.dumps(body | tools | streaming | self.conversation(system, request))
 
-    def decode(self, status: int, body: bytes) -> Reply | Failure:
+    def instruct(self, request: Request, instructions: str) -> tuple[str | None, Request]:
+        """The system text and the request, with the description of the answer in one of them."""
+        return f"{request.system}\n\n{instructions}" if request.system else instructions, request
+
+    def decode(self, status: int, body: bytes, request: Request = _NO_REQUEST) -> Reply | Failure:
         """The outcome of a reply, whatever it holds. Raises `Paused` if no row could succeed."""
         if not 200 <= status < 300:
             return self._failure(status, read_complaint(body))
         try:
-            data = orjson.loads(body)
+            data = parse(body)
             if data.get("error"):
                 raise ErrorInside
-            reply = self.read(data)
+            reply = self.read(data, request)
         except ErrorInside:
             complaint = read_complaint(body)
             return self._failure(complaint.status or status, complaint)
-        except (ValueError, LookupError, TypeError, AttributeError):
+        except NOT_THE_PROTOCOL:
             quote = self.scrub(read_complaint(body).message) or "an empty body"
             message = f"The reply from {self.address} is not a model's answer: {quote}"
             return Failure(Kind.TRANSPORT, message, status=status)
+        if reply.calls and (reply.stop != "done" or not request.may_call):
+            reply.calls, reply.native = (), None  # cut short or forbidden, so never to be run
         return self._finish(reply, data.get("model"))
+
+    def _ceilings(self, request: Request, scale: Scale) -> tuple[int, int]:
+        """The most input and output tokens of one attempt."""
+        _, head, instructions, _ = self._template(request.shape)
+        tokens = _FRAME_TOKENS + len(head) + size_of(instructions) + scale.of_preamble(request)
+        if request.tools or (request.shape and self.api == "messages"):
+            tokens += _TOOL_PROMPT_TOKENS
+        return tokens + scale.of_messages(request.messages), self._output_ceiling
+
+    @cached_property
+    def _output_ceiling(self) -> int:
+        cap = effective_settings(self.model).get("max_tokens")
+        choices = (self.model.extra_body or {}).get("n")
+        tokens = cap if type(cap) is int and cap > 0 else LONGEST_CONTEXT_TOKENS
+        return tokens * (choices if type(choices) is int and choices > 1 else 1)
+
+    @cached_property
+    def _ceiling_scale(self) -> Scale:
+        # This one model counts an image as up to 48,169 tokens, to match its larger kin's price.
+        if "gpt-4o-mini" in self.model.name:
+            return CEILING._replace(image_tokens=50_000, page_tokens=66_000)
+        return CEILING
 
     def _build_template(self, shape: Shape | None) -> Template:
         body = _merge(self.fixed_body(shape), self.model.extra_body or {})
         instructions = shape.describe() if shape and self.describes(shape) else ""
-        size = _size(instructions)
+        size = size_of(instructions)
         if shape and self.model.hosted:  # vendors bill for the schema
             size += len(orjson.dumps(shape.for_dialect(self.model.vendor.dialect).schema))
-        return Template(orjson.dumps(body)[:-1] + b",", instructions, size // _BYTES_PER_TOKEN)
+        head = orjson.dumps(body)[:-1] + b","
+        return Template(body, head, instructions, size // GUESS.bytes_per_token)
 
     def _finish(self, reply: Reply, answered_by: Any) -> Reply:
         if type(answered_by) is str and 0 < len(answered_by) <= _MAX_NAME_CHARS:
             reply.model = answered_by
         if "think>" in reply.text:
-            reply.text = _without_thought(reply.text)
+            thought, reply.text = _split_thought(reply.text)
+            reply.reasoning = reply.reasoning or thought
         if reply.reason:
             reply.reason = self.scrub(reply.reason)
-        usage, price = reply.usage, self.model.price
-        if usage.cached_tokens > usage.input_tokens:
-            usage.cached_tokens = usage.input_tokens
+            reply.category = reply.category and self.scrub(reply.category)
+        usage = reply.usage
+        if usage.cached_tokens + usage.cache_write_tokens > usage.input_tokens:
+            usage.cached_tokens = min(usage.cached_tokens, usage.input_tokens)
+            usage.cache_write_tokens = usage.input_tokens - usage.cached_tokens
         # A reply that reports no usage was not free: its cost is unknown.
-        if price and usage.cost_usd is None and (usage.input_tokens or usage.output_tokens):
-            usage.cost_usd = price.of(usage)
+        if usage.cost_usd is None and (usage.input_tokens or usage.output_tokens):
+            usage.cost_usd = self.cost_of(usage)
         return reply
+
+    def cost_of(self, usage: Usage) -> float | None:
+        return self.price.of(usage) if self.price else None
 
     def _failure(self, status: int, complaint: Complaint) -> Failure:
         verdict = classify(status, complaint)
@@ -175,38 +264,20 @@ class Wire(ABC):
             )
         if trouble is not Trouble.KEY:
             return _REMEDIES[trouble]
-        if self._key_variable:
-            return f"Check that the API key in {self._key_variable} is valid for this model."
+        if self._key_origin:
+            return f"Check that the API key in {self._key_origin} is valid for this model."
         return "No API key was sent. Name the variable that holds one in model.api_key_env."
 
 
-def count(section: Any, name: str) -> int:
-    """A token count, or 0: odd bookkeeping must not cost an answer that has been paid for."""
-    value = section.get(name) if type(section) is dict else None
-    return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**31 else 0
-
-
-def text_of(content: Any) -> str:
-    """The text of a message's content, which is a string, null, or a list of typed parts."""
-    if type(content) is str:
-        return content
-    if content is None:
-        return ""
-    if type(content) is not list:
-        raise TypeError
-    return "".join([part["text"] for part in content if part["type"] == "text"])
-
-
-def _without_thought(text: str) -> str:
-    """Drop reasoning that a server left in front of the answer."""
-    if thought := _OPENED_THOUGHT.match(text):
-        return text[thought.end() :]
-    end = _THOUGHT_END.search(text)
-    return text[end.end() :] if end and "<think>" not in text[: end.start()] else text
-
-
-def _size(text: str) -> int:
-    return len(text) if text.isascii() else len(text.encode(errors="replace"))
+def _split_thought(text: str) -> tuple[str, str]:
+    """Part the answer from reasoning that a server left in front of it."""
+    end = _OPENED_THOUGHT.match(text)
+    if end is None:
+        end = _THOUGHT_END.search(text)
+        if end is None or "<think>" in text[: end.start()]:
+            return "", text
+    thought = text[: end.end()].strip().removeprefix("<think>").removesuffix("</think>")
+    return thought.strip(), text[end.end() :]
 
 
 def _merge(ours: Json, theirs: Json) -> Json:

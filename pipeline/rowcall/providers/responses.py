@@ -1,0 +1,117 @@
+"""OpenAI's Responses API, which its newer models need in order to reason and use tools."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rowcall.providers import content
+from rowcall.providers.chat import read_usage
+from rowcall.providers.content import Json, objects_in
+from rowcall.providers.exchange import Attachment, Message, Reply, Request
+from rowcall.providers.streams import ResponsesStream
+from rowcall.providers.wire import ErrorInside, Wire
+from rowcall.schema import Shape
+
+
+class ResponsesWire(Wire):
+    api = "responses"
+    route = "/responses"
+    stream = ResponsesStream
+
+    def fixed_body(self, shape: Shape | None) -> Json:
+        settings = dict(self.settings)
+        cap = settings.pop("max_tokens")
+        body = {"model": self.model.name, "store": False, "max_output_tokens": cap}
+        reasoning = {"effort": settings.pop("effort")} if "effort" in settings else {}
+        if (thinking := settings.pop("thinking", None)) is not None:
+            reasoning.setdefault("effort", "medium" if thinking else "none")
+        if self.model.reasoning_summary:
+            reasoning["summary"] = "auto"
+        if settings.pop("logprobs", None):
+            body["include"] = ["message.output_text.logprobs"]
+        if shape:
+            body["text"] = {"format": {"type": "json_schema", **self.named_schema(shape)}}
+        return body | settings | ({"reasoning": reasoning} if reasoning else {}) | self.routing()
+
+    def tool_fields(self, request: Request, body: Json) -> Json:
+        # Strict is the default here, and most tools' schemas are not written for it.
+        tools = [
+            {"type": "function", "strict": False, **content.function_of(t)} for t in request.tools
+        ]
+        # Nothing is stored, so the model's reasoning must travel with the conversation.
+        thoughts = (
+            [] if self.family and self.family.thinks == "never" else ["reasoning.encrypted_content"]
+        )
+        fields: Json = {
+            "tools": [*body.get("tools", ()), *tools],
+            "include": [*body.get("include", ()), *thoughts],
+        }
+        return fields if request.may_call else fields | {"tool_choice": "none"}
+
+    def conversation(self, system: str | None, request: Request) -> Json:
+        items = [item for message in request.messages for item in self._items(message)]
+        return {"instructions": system, "input": items} if system else {"input": items}
+
+    def _items(self, message: Message) -> list[Json]:
+        if message.role == "tool":
+            output = _content(content.result_text(message), message)
+            call_id = message.calls[0].id
+            return [{"type": "function_call_output", "call_id": call_id, "output": output}]
+        if native := self.native_turn(message):
+            return list(native)
+        calls = [
+            {"type": "function_call", "call_id": call_id, "name": name, "arguments": arguments}
+            for call_id, name, arguments in message.calls
+        ]
+        said = {"role": message.role, "content": _content(message.text, message)}
+        return [said, *calls] if message.text or not calls else calls
+
+    def read(self, data: Any, request: Request) -> Reply:
+        status, output = data.get("status"), data["output"]
+        if status not in (None, "completed", "incomplete"):
+            raise ErrorInside
+        said = [item for item in output if item["type"] == "message"]
+        answers = [item for item in said if item.get("phase") != "commentary"] or said
+        parts = [part for item in answers for part in item["content"]]
+        texts = [part for part in parts if part["type"] == "output_text"]
+        usage = read_usage(data.get("usage"), "input_tokens", "output_tokens")
+        reply = Reply("".join([part["text"] for part in texts]), self.model.name, usage)
+        reply.reasoning = _reasoning(output)
+        reply.citations = [note for part in texts for note in objects_in(part.get("annotations"))]
+        if entries := [entry for part in texts for entry in objects_in(part.get("logprobs"))]:
+            reply.tokens = content.read_tokens(entries)
+        if calls := [item for item in output if item["type"] == "function_call"]:
+            reply.calls = [
+                content.read_call(c["call_id"], c["name"], c["arguments"]) for c in calls
+            ]
+            reply.native = {self.api: output}
+        refusals = [str(part["refusal"]) for part in parts if part["type"] == "refusal"]
+        reason = (data.get("incomplete_details") or {}).get("reason")
+        if refusals or reason == "content_filter":
+            reply.stop, reply.reason = "refusal", " ".join(refusals) or str(reason)
+        elif status == "incomplete":
+            reply.stop, reply.reason = "truncated", str(reason or status)
+        return reply
+
+
+def _reasoning(output: list[Json]) -> str:
+    thoughts = [item for item in output if item["type"] == "reasoning"]
+    parts = [p for item in thoughts for p in objects_in(item.get("content") or item.get("summary"))]
+    return "\n\n".join(str(part.get("text", "")) for part in parts)
+
+
+def _content(text: str, message: Message) -> str | list[Json]:
+    if not message.attachments:
+        return text
+    parts = [_part(attachment) for attachment in message.attachments]
+    return [*parts, {"type": "input_text", "text": text}] if text else parts
+
+
+def _part(attachment: Attachment) -> Json:
+    kind, file_id = content.kind_of(attachment), attachment.file_id
+    if kind == "text":
+        return {"type": "input_text", "text": content.as_prose(attachment)}
+    if kind == "image":
+        source = {"file_id": file_id} if file_id else {"image_url": content.data_url(attachment)}
+        return {"type": "input_image", "detail": "auto", **source}
+    return {"type": "input_file", **content.file_of(attachment)}
