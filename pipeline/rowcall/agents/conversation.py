@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import logging
+import math
+import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from rowcall.agents.asker import Notes, Send
+from rowcall.agents.code import storable
+from rowcall.agents.hooks import Hooks
+from rowcall.agents.tools import Toolbox
+from rowcall.agents.transcript import Transcript, conversation_id, new_conversation_id
+from rowcall.agents.validators import Validators
 from rowcall.errors import Failure, Kind
-from rowcall.providers import Attachment, Message, Reply, Request
+from rowcall.providers import Attachment, Message, Reply, Request, ToolCall
 from rowcall.schema import Shape, issues_as_feedback
+
+security_log = logging.getLogger("rowcall.security")
+
+_GATHER = "Use the tools as you need, then answer."
+_EXTRACT = "Now give your final answer, as JSON in the required format and nothing else."
+_MOST_REFUSALS_KEPT = 100
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,46 +34,173 @@ class Brief:
     history: tuple[Message, ...]
     shape: Shape | None
     reasks: int
+    toolbox: Toolbox | None = None
+    max_tool_rounds: int = 0
+    max_requests: int | None = None
+    validators: Validators | None = None
+    hooks: Hooks | None = None
+    validation: bool = True  # without it, the shape is asked for and the reply is free text
+    transcript: bool = False
 
     def opening(self, prompt: str, attachments: Sequence[Attachment] = ()) -> Request:
-        asked = Message("user", prompt, attachments)
-        return Request([*self.history, asked], self.system, self.shape)
+        messages = [*self.history, Message("user", prompt, attachments)]
+        if self.toolbox is None:
+            return Request(messages, self.system, self.shape, shared=len(self.history))
+        # A schema would keep most models from calling tools, so at first it is only described.
+        goal = f"{_GATHER} {self.shape.describe()}" if self.shape else None
+        system = "\n\n".join(filter(None, [self.system, goal])) or None
+        return Request(messages, system, None, self.toolbox.specs, shared=len(self.history))
 
     async def converse(
         self, request: Request, send: Send, notes: Notes, cells: Mapping[str, Any]
     ) -> str | None:
-        opening = request.messages
-        for reasks_left in range(self.reasks, -1, -1):
-            reply = await send(request)
-            notes.reasoning = reply.reasoning or None
-            _require_complete(reply)
-            try:
-                return _accept(reply.text, self.shape)
-            except Failure as invalid:
-                if not reasks_left:
-                    raise
-                # Only the latest wrong answer is shown, so the prompt does not keep growing.
-                feedback = issues_as_feedback(invalid.issues) if invalid.issues else str(invalid)
-                wrong = Message("assistant", reply.text.strip() or "(no answer)")
-                messages = [*opening, wrong, Message("user", feedback)]
-                request = Request(messages, self.system, self.shape)
-        raise AssertionError("reasks is never negative")
+        return await _Conversation(self, request, send, notes).answer(cells)
 
     async def close(self) -> None:
-        """Nothing is held open."""
+        if self.toolbox:
+            await self.toolbox.close()
 
 
-def _require_complete(reply: Reply) -> None:
-    reason = f" ({reply.reason})" if reply.reason else ""
+class _Conversation:
+    """Gather with tools, extract an answer, and ask again while it is wrong."""
+
+    __slots__ = ("_brief", "_notes", "_request", "_requests_left", "_send", "_transcript")
+
+    def __init__(self, brief: Brief, opening: Request, send: Send, notes: Notes) -> None:
+        self._brief, self._request, self._send, self._notes = brief, opening, send, notes
+        self._requests_left = brief.max_requests or math.inf
+        self._transcript: Transcript | None = None
+        notes.reasoning = None
+        if brief.transcript or brief.toolbox or brief.validators or brief.hooks:
+            conversation = new_conversation_id()
+            if brief.transcript:
+                self._transcript = Transcript(conversation, opening.system)
+                self._transcript.said(opening.messages)
+                notes.transcript = self._transcript.data
+
+    async def answer(self, cells: Mapping[str, Any]) -> str | None:
+        brief = self._brief
+        reply = await (self._gather(brief.toolbox) if brief.toolbox else self._ask())
+        if not brief.validation:
+            return None
+        reasks_left, correction = brief.reasks, list[Message]()
+        while True:
+            try:
+                answer = _accept(reply.text, brief.shape, cells)
+                if brief.validators:
+                    await brief.validators.check(answer, reply.text, cells)
+                return answer
+            except Failure as wrong:
+                if wrong.kind is not Kind.INVALID or not (reasks_left and self._requests_left):
+                    raise
+                structured = brief.shape and wrong.issues
+                feedback = issues_as_feedback(wrong.issues) if structured else str(wrong)
+            # Only the latest wrong answer is shown, so the prompt does not keep growing.
+            if (messages := self._request.messages)[-2:] == correction:
+                self._request = replace(self._request, messages=messages[:-2])
+            correction = [_as_text(reply), Message("user", feedback)]
+            self._extend(*correction)
+            self._stop_gathering()
+            reasks_left -= 1
+            reply = await self._ask()
+
+    async def _gather(self, toolbox: Toolbox) -> Reply:
+        """The last request that is allowed is kept for the answer, so paid rounds lead to one."""
+        shape = self._brief.shape
+        for _ in range(self._brief.max_tool_rounds):
+            if self._requests_left == 1:
+                break
+            reply = await self._ask()
+            turn = Message("assistant", reply.text, calls=reply.calls, native=reply.native)
+            if reply.calls:
+                self._extend(turn, *await toolbox.answer(reply.calls))
+            elif shape is None or _fits(reply.text, shape):
+                return reply
+            else:
+                self._extend(
+                    turn if reply.text.strip() else _as_text(reply), Message("user", _EXTRACT)
+                )
+                break
+        self._stop_gathering()
+        return await self._ask()
+
+    def _stop_gathering(self) -> None:
+        if self._brief.toolbox:
+            self._request = replace(self._request, shape=self._brief.shape, may_call=False)
+
+    def _extend(self, reply: Message, *responses: Message) -> None:
+        messages = [*self._request.messages, reply, *responses]
+        self._request = replace(self._request, messages=messages)
+        if self._transcript:
+            self._transcript.said(responses)
+
+    async def _ask(self) -> Reply:
+        hooks, notes = self._brief.hooks, self._notes
+        if hooks:
+            self._adopt(await hooks.starting(self._request.messages))
+        began = time.monotonic()
+        reply = await self._send(self._request)
+        self._requests_left -= 1
+        if self._transcript:
+            self._transcript.replied(reply, time.monotonic() - began)
+        if reply.reasoning:
+            notes.reasoning = "\n\n".join(filter(None, [notes.reasoning, reply.reasoning]))
+        for call in reply.calls:
+            if call.name not in (self._brief.toolbox or ()):
+                self._refuse(call)
+        if hooks:
+            await hooks.ended(reply)
+        if reply.stop != "done":
+            raise _incomplete(reply)
+        return reply
+
+    def _adopt(self, messages: Sequence[Message]) -> None:
+        before, shared = self._request.messages, self._request.shared
+        if messages != before:
+            if shared and messages[:shared] != before[:shared]:
+                shared = 0
+            self._request = replace(self._request, messages=messages, shared=shared)
+            if self._transcript:
+                self._transcript.replaced(messages)
+
+    def _refuse(self, call: ToolCall) -> None:
+        refused = self._notes.refused_calls = self._notes.refused_calls or []
+        if len(refused) < _MOST_REFUSALS_KEPT:
+            name = storable(call.name, 200)
+            refused.append({"tool": name, "arguments": storable(call.arguments, 2_000)})
+            security_log.warning(
+                "Refused a call to %r, which is not one of the agent's tools.",
+                name,
+                extra={"conversation_id": conversation_id()},
+            )
+
+
+def _as_text(reply: Reply) -> Message:
+    return Message("assistant", reply.text.strip() or "(no answer)")
+
+
+def _incomplete(reply: Reply) -> Failure:
+    details = "; ".join(filter(None, [reply.category, reply.reason]))
+    reason = f" ({details})" if details else ""
     if reply.stop == "truncated":
-        raise Failure(Kind.TRUNCATED, f"The reply was cut off{reason}. Raise model.max_tokens.")
-    if reply.stop == "refusal":
-        raise Failure(Kind.REFUSAL, f"The model refused{reason}.")
+        return Failure(Kind.TRUNCATED, f"The reply was cut off{reason}. Raise model.max_tokens.")
+    return Failure(Kind.REFUSAL, f"The model refused{reason}.")
 
 
-def _accept(text: str, shape: Shape | None) -> str | None:
-    if shape is not None:
-        return shape.accept(text)
-    if not text.strip():
-        raise Failure(Kind.INVALID, "The reply was empty.")
-    return None
+def _fits(text: str, shape: Shape) -> bool:
+    try:
+        shape.accept(text)
+    except Failure:
+        return False
+    return True
+
+
+def _accept(text: str, shape: Shape | None, cells: Mapping[str, Any]) -> str | None:
+    if shape is None:
+        if not text.strip():
+            raise Failure(Kind.INVALID, "The reply was empty.")
+        return None
+    answer = shape.accept(text)
+    if shape.quoted_columns:
+        shape.require_quotes(answer, cells)
+    return answer

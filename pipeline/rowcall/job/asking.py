@@ -4,15 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    field_validator,
+    model_validator,
+)
 
 from rowcall import providers
-from rowcall.agents import Asker, Brief, Pacer
-from rowcall.errors import Failure, JobError, within
+from rowcall.agents import BUILTIN_TOOLS, Asker, Brief, Hooks, Pacer, Toolbox, Validators
+from rowcall.agents.code import Code, is_name, name_of, require_importable
+from rowcall.errors import Failure, JobError, suggest, within
 from rowcall.providers import Message, Model
 from rowcall.schema import Shape, schema_from_fields
+
+
+def _function(value: Any) -> Any:
+    if callable(value) or (isinstance(value, str) and is_name(value)):
+        return value
+    raise ValueError("Name a function as module:function, such as checks:totals_add_up.")
+
+
+def _tool(value: Any) -> Any:
+    if isinstance(value, str) and ":" not in value and value not in BUILTIN_TOOLS:
+        remedy = f"{suggest(value, BUILTIN_TOOLS)} Name your own as module:function."
+        raise ValueError(f"There is no built-in tool '{value}'. {remedy}")
+    return value if value in BUILTIN_TOOLS else _function(value)
+
+
+_BY_NAME = PlainSerializer(name_of, return_type=str, when_used="json")
+_Function = Annotated[Code, PlainValidator(_function, json_schema_input_type=str), _BY_NAME]
+_Tool = Annotated[Code, PlainValidator(_tool, json_schema_input_type=str), _BY_NAME]
+
+
+class Turn(BaseModel):
+    """One message of a starting history."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, from_attributes=True)
+
+    role: Literal["user", "assistant"] = Field(description="Who spoke: user or assistant.")
+    text: str = Field(
+        min_length=1, validation_alias=AliasChoices("text", "content"), description="What was said."
+    )
 
 
 class Example(BaseModel):
@@ -37,17 +76,39 @@ class Asking(BaseModel):
     examples: list[Example] = Field([], description="Worked examples, sent before each row.")
     reasks: int = Field(2, ge=0, le=10, description="How often an invalid answer is asked again.")
     transcript: bool = Field(False, description="Keep each row's whole conversation.")
+    history: list[Turn] = Field([], description="Earlier turns, which each row's prompt follows.")
+    tools: list[_Tool] = Field([], description="Built-in tools, and your own as module:function.")
+    max_tool_rounds: int = Field(5, ge=1, le=100, description="Rounds of tool calls for a row.")
+    max_requests: int | None = Field(
+        None, ge=1, description="Requests for a row, across tools and feedback."
+    )
+    validators: list[_Function] = Field([], description="Your own checks, as module:function.")
+    validator_columns: list[str] | None = Field(
+        None, description="The columns that validators get; by default, the prompt's."
+    )
+    validation: bool = Field(True, description="If false, replies are kept as text, unchecked.")
+    on_request_start: _Function | None = Field(
+        None, description="Gets the messages about to be sent, and may return others."
+    )
+    on_request_end: _Function | None = Field(None, description="Gets each reply.")
+
+    @field_validator("tools", "validators", "validator_columns", mode="before")
+    @classmethod
+    def _listed(cls, value: object) -> object:
+        return [value] if isinstance(value, str) or callable(value) else value
 
     @model_validator(mode="after")
     def _check_asking(self) -> Self:
         """Find every mistake that can be found without the input, a key or the network."""
         if self.fields is not None and self.json_schema is not None:
             raise JobError("Give `fields` or `schema`, not both.", "schema")
+        if self.validators and not self.validation:
+            raise JobError("With `validation: false` they would never run.", "validators")
         self.worked_examples()
-        shape = self.shape
+        shape = self.requested_shape
         for setting, model in self.models.items():
             with within(setting):
-                providers.check(model, shape)
+                providers.check(model, shape, tools=bool(self.tools))
         return self
 
     @property
@@ -57,6 +118,16 @@ class Asking(BaseModel):
 
     @cached_property
     def shape(self) -> Shape | None:
+        """What answers are checked against and stored as. None is free text."""
+        return self._declared_shape if self.validation else None
+
+    @property
+    def requested_shape(self) -> Shape | None:
+        """What the model is asked for, whether or not its answer is checked."""
+        return self.shape or self._declared_shape
+
+    @cached_property
+    def _declared_shape(self) -> Shape | None:
         if self.fields is not None:
             with within("fields"):
                 return Shape(schema_from_fields(self.fields))
@@ -66,14 +137,44 @@ class Asking(BaseModel):
     @property
     def code(self) -> list[str]:
         """The user's code that `asker` would import, by name. Nothing else imports it."""
-        return []
+        return [code for _, code in self._own_code() if isinstance(code, str)]
+
+    def load_code(self) -> None:
+        """Import the user's code and check its signatures. Raises JobError."""
+        self._helpers(None)
+
+    def require_importable(self) -> None:
+        """Raise JobError for a function that a worker could not find by its name."""
+        for setting, code in self._own_code():
+            with within(setting):
+                require_importable(code)
 
     def validated_columns(self, known: Sequence[str]) -> list[str]:
         """The input columns, of those known, that validators get as `cells`."""
-        return []
+        quoted = self.shape.quoted_columns if self.shape else ()
+        wanted = dict.fromkeys(quoted, "fields" if self.fields else "schema")
+        if self.validators:
+            given = self.validator_columns
+            names = self._prompted_columns(known) if given is None else given
+            wanted |= dict.fromkeys(names, "validator_columns")
+        for name in (name for name in wanted if name not in known):
+            message = f"The input has no column '{name}'. {suggest(name, known)}"
+            raise JobError(message, wanted[name])
+        return sorted(wanted)
 
     def asker(self, model: Model, pacer: Pacer | None = None) -> Asker:
-        return Brief(self.system, self.worked_examples(), self.shape, self.reasks)
+        turns = (*self.worked_examples(), *(Message(turn.role, turn.text) for turn in self.history))
+        return Brief(
+            self.system,
+            turns,
+            self.requested_shape,
+            self.reasks,
+            max_tool_rounds=self.max_tool_rounds,
+            max_requests=self.max_requests,
+            validation=self.validation,
+            transcript=self.transcript,
+            **self._helpers(pacer),
+        )
 
     def identity(self) -> dict[str, Any]:
         """The user's own values for the settings that can change an accepted answer.
@@ -81,6 +182,11 @@ class Asking(BaseModel):
         Stored answers depend on it: a setting that the user left alone must not appear.
         """
         values = self.model_dump(include={"system", "fields", "json_schema", "examples"})
+        names = {"history", "tools", "validators", "on_request_start"}
+        if self.tools:  # these end the gathering; without tools they only bound the failures
+            names |= {"max_tool_rounds", "max_requests"}
+        values |= self.model_dump(mode="json", include=names, exclude_unset=True)
+        values["unchecked"] = not self.validation
         return {"model": self.model.identity()} | {k: v for k, v in values.items() if v}
 
     def public(self) -> dict[str, Any]:
@@ -96,15 +202,33 @@ class Asking(BaseModel):
                 turns.append(Message("assistant", self._example_answer(example)))
         return tuple(turns)
 
+    def _own_code(self) -> list[tuple[str, Code]]:
+        named = [("tools", code) for code in self.tools if code not in BUILTIN_TOOLS]
+        named += [("validators", code) for code in self.validators]
+        hooks = {"on_request_start": self.on_request_start, "on_request_end": self.on_request_end}
+        return named + [(setting, code) for setting, code in hooks.items() if code]
+
+    def _helpers(self, pacer: Pacer | None) -> dict[str, Any]:
+        with within("tools"):
+            toolbox = Toolbox(self.tools, pacer) if self.tools else None
+        with within("validators"):
+            validators = Validators(self.validators) if self.validators else None
+        start, end = self.on_request_start, self.on_request_end
+        hooks = Hooks(start, end) if start or end else None
+        return {"toolbox": toolbox, "validators": validators, "hooks": hooks}
+
+    def _prompted_columns(self, known: Sequence[str]) -> Sequence[str]:
+        return known
+
     def _example_prompt(self, example: Example) -> str:
         if not isinstance(example.input, str):
             raise JobError("Without a prompt template, an example's input is its text.", "input")
         return example.input
 
     def _example_answer(self, example: Example) -> str:
-        if self.shape is None:
+        if self.requested_shape is None:
             return str(example.answer)
         try:
-            return self.shape.example(example.answer)
+            return self.requested_shape.example(example.answer)
         except Failure as failure:
             raise JobError(f"The example does not fit the schema. {failure}", "answer") from None

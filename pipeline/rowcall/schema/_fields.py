@@ -7,10 +7,11 @@ from typing import Any
 from rowcall.errors import JobError, suggest
 from rowcall.schema._document import check_keywords, check_ranges
 from rowcall.schema._json import TYPE_NAMES, Place, bounded_copy
+from rowcall.schema._quotes import QUOTE_OF
 from rowcall.schema._tree import CONSTRAINTS
 
 _KEYS_BY_TYPE = {
-    "string": ("enum", *CONSTRAINTS["string"]),
+    "string": ("enum", "quote_of", *CONSTRAINTS["string"]),
     "number": ("enum", *CONSTRAINTS["number"]),
     "integer": ("enum", *CONSTRAINTS["integer"]),
     "boolean": ("enum",),
@@ -97,10 +98,12 @@ def _schema(spec: dict[str, Any], place: Place) -> dict[str, Any]:
     for key in spec:
         if key not in ("type", "description", *_KEYS_BY_TYPE[kind]):
             raise JobError(f"`{key}` does not apply to this {kind}. Remove it.", *place, key)
-    nested = ("enum", "items", "fields")
+    nested = ("enum", "items", "fields", "quote_of")
     schema = {"type": kind} | {key: value for key, value in spec.items() if key not in nested}
     check_keywords(schema, place)
     check_ranges(schema, place)
+    if "quote_of" in spec:
+        schema |= _quoting(spec, place)
     if kind == "object":
         return schema | _object(spec.get("fields"), (*place, "fields"))
     if kind == "array":
@@ -113,6 +116,13 @@ def _schema(spec: dict[str, Any], place: Place) -> dict[str, Any]:
     return schema | {"enum": list(spec["enum"])}
 
 
+def _quoting(spec: dict[str, Any], place: Place) -> dict[str, Any]:
+    if not isinstance(spec["quote_of"], str):
+        raise JobError("Give the name of a column.", *place, "quote_of")
+    description = f"{spec.get('description', '')} (copied word for word from the input)".strip()
+    return {QUOTE_OF: spec["quote_of"], "description": description}
+
+
 def _type_of(spec: dict[str, Any], place: Place) -> str:
     given = _known_type(spec["type"], (*place, "type")) if "type" in spec else None
     if "enum" in spec:
@@ -122,8 +132,9 @@ def _type_of(spec: dict[str, Any], place: Place) -> str:
         remedy = "For a list of labels, put them under `items`." if given == "array" else ""
         message = f"The labels are of type {kind}, not {given}. {remedy or 'Remove `type`.'}"
         raise JobError(message, *place, "type")
-    if implied := given or ("items" in spec and "array") or ("fields" in spec and "object"):
-        return implied
+    implied = {"items": "array", "fields": "object", "quote_of": "string"}
+    if found := given or next((implied[key] for key in implied if key in spec), None):
+        return found
     raise JobError("This field has no type. Add one, such as `type: string`.", *place)
 
 

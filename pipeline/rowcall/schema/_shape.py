@@ -14,6 +14,7 @@ from rowcall.schema._document import Document
 from rowcall.schema._issues import invalid, issue
 from rowcall.schema._json import to_text
 from rowcall.schema._outline import outline
+from rowcall.schema._quotes import Quotes
 from rowcall.schema._replies import parse, repair
 from rowcall.schema._tree import ANSWER
 from rowcall.schema._validator import Validator
@@ -34,7 +35,8 @@ class Shape:
         document = Document(schema)
         self.tree = tree = outline(document)
         self._wrapped, self._has_fields = tree.wrapped, tree.has_fields
-        self._validator = Validator(document)
+        self._validator, self._quotes = Validator(document), Quotes(document)
+        self.quoted_columns: Sequence[str] = self._quotes.columns
         self._row = struct({name: column(node) for name, node in tree.columns.items()})
         self._accept_cached = lru_cache(_CACHED_REPLIES)(self._accept)
         self.schema: dict[str, Any] = document.schema
@@ -46,6 +48,11 @@ class Shape:
     def accept(self, text: str) -> str:
         """A reply's answer as compact JSON, or else a `Failure` of kind `invalid`."""
         return self._accept_cached(text) if len(text) <= _CACHED_REPLY_CHARS else self._accept(text)
+
+    def require_quotes(self, answer: str, cells: Mapping[str, Any]) -> None:
+        """Raise a `Failure` if an accepted answer quotes text that is not in its row."""
+        if issues := self._quotes.issues(orjson.loads(answer), cells):
+            raise invalid(*issues)
 
     def table(self, answers: Sequence[str | None]) -> pa.Table:
         """Accepted answers as typed columns. None gives a row of nulls."""

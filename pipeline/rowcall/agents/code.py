@@ -1,0 +1,133 @@
+"""The user's own functions: their names, loading them, and calling them within a deadline."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import inspect
+import pkgutil
+import re
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from rowcall.errors import JobError
+
+# A function, or its name as module:function.
+Code = str | Callable[..., Any]
+
+DEADLINE_S = 60.0
+MOST_THREADS = 64
+_MESSAGE_CHARS = 1_000
+
+
+class CodeFailed(Exception):
+    """The user's function raised, or overran its deadline. The message starts with a verb."""
+
+
+def is_name(text: str) -> bool:
+    return bool(re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", text))
+
+
+def name_of(code: Code) -> str:
+    if isinstance(code, str):
+        return code
+    if isinstance(code, partial):
+        return name_of(code.func)
+    named = code if hasattr(code, "__qualname__") else type(code)
+    return f"{named.__module__}:{named.__qualname__}"
+
+
+def load(code: Code) -> Callable[..., Any]:
+    if not isinstance(code, str):
+        return code
+    try:
+        found: Callable[..., Any] = pkgutil.resolve_name(code)
+    except (Exception, SystemExit) as error:  # importing runs the module
+        raise JobError(
+            f"Cannot import {code}: {_describe(error)}. "
+            "Put its module beside the job file, or on PYTHONPATH."
+        ) from error
+    if not callable(found):
+        raise JobError(f"{code} is not a function.")
+    return found
+
+
+def require_arguments(function: Callable[..., Any], *names: str) -> None:
+    try:
+        inspect.signature(function).bind(*names)
+    except TypeError:
+        raise JobError(f"{name_of(function)} must take ({', '.join(names)}).") from None
+
+
+def require_importable(code: Code) -> None:
+    """Raise JobError unless another process would get this very function from its name."""
+    if isinstance(code, str):
+        return
+    name = name_of(code)
+    with suppress(JobError):
+        if not name.startswith("__main__:") and load(name) is code:
+            return
+    raise JobError(
+        f"Workers cannot import {name}. Define it at the top level of a module that they have, "
+        "not in a script, a notebook or another function."
+    )
+
+
+class Caller:
+    """Calls functions so that a slow or broken one holds up its own row only."""
+
+    def __init__(self) -> None:
+        self._threads = asyncio.Semaphore(MOST_THREADS)
+
+    async def call(
+        self, function: Callable[..., Any], *arguments: Any, timeout_s: float | None = DEADLINE_S
+    ) -> Any:
+        """The function's result. Raises CodeFailed."""
+        if inspect.iscoroutinefunction(function):
+            return await _guarded(partial(function, *arguments), timeout_s)
+        async with self._threads:
+            return await _guarded(partial(_in_thread, function, *arguments), timeout_s)
+
+
+async def _guarded(start: Callable[[], Any], timeout_s: float | None) -> Any:
+    deadline = asyncio.timeout(timeout_s)
+    try:
+        async with deadline:
+            result = await start()
+            return await result if inspect.isawaitable(result) else result
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        if deadline.expired():
+            raise CodeFailed(f"took longer than {timeout_s:g} s") from None
+        raise CodeFailed(f"raised {_describe(error)}") from error
+
+
+def _in_thread(function: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
+    """A pool's threads would do, but one that hangs there keeps the process from ending."""
+    outcome: Future[Any] = Future()
+
+    def work() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(function(*arguments))
+            except StopIteration as error:  # which a future refuses to carry
+                outcome.set_exception(RuntimeError(repr(error)))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
+    return asyncio.wrap_future(outcome)
+
+
+def storable(text: str, most_chars: int) -> str:
+    """Text from the user's code, made short and valid Unicode."""
+    return text[:most_chars].encode(errors="replace").decode()
+
+
+def _describe(error: BaseException) -> str:
+    return storable(f"{type(error).__name__}: {error}".rstrip(": ."), _MESSAGE_CHARS)

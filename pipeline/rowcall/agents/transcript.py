@@ -1,0 +1,64 @@
+"""A conversation as plain data: every turn, the discarded ones too, and no attachment's bytes."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Iterable
+from contextvars import ContextVar
+from dataclasses import asdict
+from typing import Any
+
+from rowcall.providers import Message, Reply
+
+_current: ContextVar[str | None] = ContextVar("conversation_id", default=None)
+
+
+def conversation_id() -> str | None:
+    """Inside a tool, a validator or a hook: the id that this conversation's transcript has."""
+    return _current.get()
+
+
+def new_conversation_id() -> str:
+    _current.set(fresh := uuid.uuid4().hex)
+    return fresh
+
+
+class Transcript:
+    def __init__(self, conversation: str, system: str | None) -> None:
+        self._turns: list[dict[str, Any]] = [{"role": "system", "text": system}] if system else []
+        self.data = {"conversation_id": conversation, "turns": self._turns}
+
+    def said(self, messages: Iterable[Message]) -> None:
+        self._turns += map(_turn, messages)
+
+    def replaced(self, messages: Iterable[Message]) -> None:
+        self._turns.append({"role": "hook", "history": list(map(_turn, messages))})
+
+    def replied(self, reply: Reply, seconds: float) -> None:
+        remarks = {
+            "reasoning": reply.reasoning,
+            "citations": [dict(citation) for citation in reply.citations],
+            "stop_reason": reply.reason,
+            "refusal_category": reply.category,
+        }
+        self._turns.append(
+            _turn(Message("assistant", reply.text, calls=reply.calls))
+            | {"model": reply.model, "stop": reply.stop, "seconds": round(seconds, 3)}
+            | asdict(reply.usage)
+            | _given(remarks)
+        )
+
+
+def _turn(message: Message) -> dict[str, Any]:
+    files = [
+        _given({"name": file.name, "media_type": file.media_type, "file_id": file.file_id})
+        | {"bytes": len(file.data)}
+        for file in message.attachments
+    ]
+    calls = [call._asdict() for call in message.calls]
+    parts = {"attachments": files, "calls": calls, "is_error": message.is_error}
+    return {"role": message.role, "text": message.text} | _given(parts)
+
+
+def _given(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value}

@@ -1,0 +1,83 @@
+"""A model with its instructions, tools, schema and, if wanted, a memory."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any
+
+from rowcall.api.answer import Answer
+from rowcall.api.blocking import wait
+from rowcall.api.call import Attachable, Call, Calling
+from rowcall.api.settings import ModelLike, build, merged, placing
+from rowcall.api.stream import Stream
+from rowcall.providers import Message, Model
+
+
+class Agent:
+    """`settings` are those of a job file that say how a model is asked, and the model's own.
+
+    `schema` may be a pydantic model, and tools, validators and hooks may be functions. With
+    `memory`, each call continues from the last one that was answered.
+    """
+
+    def __init__(
+        self, model: ModelLike, *, name: str | None = None, memory: bool = False, **settings: Any
+    ) -> None:
+        self.settings = MappingProxyType(merged({"model": model}, settings))
+        checked = build(Calling, self.settings)
+        with placing():
+            checked.load_code()
+        self.name = name or checked.model.name
+        self.memory = memory
+        self._messages: Sequence[Message] = ()
+        self._spoken_by: Model | None = None
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        """The conversation that it remembers, as the model is sent it."""
+        return tuple(self._messages)
+
+    def clear(self) -> None:
+        """Forget the conversation. The system prompt and the starting history stay."""
+        self._messages = ()
+
+    def ask(
+        self, prompt: str, *, attach: Attachable | Sequence[Attachable] = (), **overrides: Any
+    ) -> Answer:
+        """`overrides` are settings for this call only. Raises `Unanswered` if it fails."""
+        return wait(self.aask(prompt, attach=attach, **overrides))
+
+    async def aask(
+        self, prompt: str, *, attach: Attachable | Sequence[Attachable] = (), **overrides: Any
+    ) -> Answer:
+        """`ask`, for async code."""
+        call, before = self._call(prompt, attach, overrides), self._messages
+        answer = await call.run()
+        self._remember(call, before)
+        return answer
+
+    def stream(
+        self, prompt: str, *, attach: Attachable | Sequence[Attachable] = (), **overrides: Any
+    ) -> Stream:
+        """`ask`, as events for `for` or `async for`. The last event is the `Answer`."""
+        before = self._messages
+        call = self._call(prompt, attach, overrides)
+        return Stream(call, lambda answered: self._remember(answered, before))
+
+    def __repr__(self) -> str:
+        return f"Agent({self.name!r}, memory={self.memory}, messages={len(self._messages)})"
+
+    def _call(
+        self, prompt: str, attach: Attachable | Sequence[Attachable], overrides: dict[str, Any]
+    ) -> Call:
+        remembered = self._messages if self.memory else ()
+        return Call(merged(self.settings, overrides), prompt, attach, remembered, self._spoken_by)
+
+    def _remember(self, call: Call, before: Sequence[Message]) -> None:
+        if not self.memory:
+            return
+        overtaken = self._messages is not before  # by a call that ran beside this one
+        own = [message._replace(native=None) for message in call.messages[len(before) :]]
+        self._messages = [*self._messages, *own] if overtaken else call.messages
+        self._spoken_by = call.model

@@ -1,0 +1,208 @@
+"""One conversation outside any job: the same asker and retries, with no ledger."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+from pydantic import ValidationError
+
+from rowcall import providers
+from rowcall.agents import Notes
+from rowcall.api.answer import (
+    Answer,
+    Event,
+    ReasoningDelta,
+    RequestEnded,
+    RequestStarted,
+    TextDelta,
+    ToolAnswered,
+    ToolCalled,
+)
+from rowcall.api.errors import Unanswered
+from rowcall.api.settings import Settings, build, placing, pydantic_of
+from rowcall.engine.attachments import attachment_from
+from rowcall.errors import Failure, JobError, Kind
+from rowcall.flow import Channel, Limits, Stopped
+from rowcall.job import Judging
+from rowcall.providers import Attachment, Chunk, Endpoint, Exchange, Message, Model, Reply, Request
+
+TEXT = "text"  # the column that a plain prompt stands for
+Attachable = Attachment | Path | str | bytes
+
+
+class Calling(Judging):
+    """The settings that a single call can have."""
+
+    limits: Limits = Limits()
+
+
+class Call:
+    """Once answered, `messages` is the whole conversation, in the wire format of `model`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        prompt: str,
+        attach: Attachable | Sequence[Attachable],
+        messages: Sequence[Message],
+        model: Model | None,
+    ) -> None:
+        self._settings = build(Calling, settings)
+        if not self._settings.model.decides:
+            self._settings = self._settings.model_copy(update={"transcript": True})
+        for model in self._settings.models.values() if attach else ():
+            with placing("model"):
+                providers.check(model, self._settings.requested_shape, attachments=True)
+        self._answer_type = pydantic_of(settings)
+        self._prompt, self.messages, self.model = prompt, messages, model
+        self._sources = [attach] if isinstance(attach, Attachable) else attach
+        if not isinstance(prompt, str) or not (prompt.strip() or self._sources):
+            raise JobError("Give the prompt as text. For many prompts, use rowcall.map.")
+        with placing():
+            self._settings.validated_columns([TEXT])
+        self._emit: Callable[[Event], None] | None = None
+        self._notes, self._usage, self._began = Notes(), providers.Usage(), time.monotonic()
+        self._sent: Sequence[Message] = ()
+        self._reply: Reply | None = None
+        self._pieces: list[str] = []  # of the latest reply's text
+
+    async def run(self, emit: Callable[[Event], None] | None = None) -> Answer:
+        """With `emit`, replies are streamed to it. Raises Unanswered, Paused or JobError."""
+        self._emit = emit
+        files = [
+            s if isinstance(s, Attachment) else await attachment_from(s) for s in self._sources
+        ]
+        for model in self._settings.models.values():
+            try:
+                answer = self._answer(self._value(await self._converse(model, files)))
+            except Failure as failure:
+                unanswered = Unanswered(failure, self.partial())
+                unanswered.__cause__ = failure.__cause__
+                if isinstance(failure, _BrokenOff):
+                    break
+            else:
+                native = self._reply.native if self._reply and not self._notes.response else None
+                self.messages = [*self._sent, Message("assistant", answer.text, native=native)]
+                self.model = model
+                return answer
+        raise unanswered
+
+    def partial(self) -> Answer:
+        return self._answer(None)
+
+    async def _converse(self, model: Model, files: Sequence[Attachment]) -> str | None:
+        self._notes, limits = Notes(), self._settings.limits
+        async with AsyncExitStack() as stack:
+            with placing():
+                asker = self._settings.asker(model)
+                stack.push_async_callback(asker.close)
+                endpoints = providers.connect(model, timeout_s=limits.timeout)
+            channel = Channel([_Unrepeated(endpoint) for endpoint in endpoints], limits)
+            stack.push_async_callback(channel.close)
+            request = replace(asker.opening(self._prompt, files), shared=None)
+            if self.messages:
+                request = replace(request, messages=[*self._memory(model), request.messages[-1]])
+
+            async def send(request: Request) -> Reply:
+                return self._received(await ticket.send(self._sending(request)))
+
+            try:
+                ticket = await channel.admit(request)
+                return await asker.converse(request, send, self._notes, {TEXT: self._prompt})
+            except Stopped as stopped:
+                raise channel.paused or stopped from None
+
+    def _memory(self, model: Model) -> Sequence[Message]:
+        if self.model and (self.model.provider, self.model.name) == (model.provider, model.name):
+            return self.messages
+        return [message._replace(native=None) for message in self.messages]
+
+    def _sending(self, request: Request) -> Request:
+        self._sent, self._pieces = request.messages, []
+        if self._emit is None:
+            return request
+        for call in self._reply.calls if self._reply else ():
+            results = (m for m in reversed(request.messages) if m.role == "tool")
+            if result := next((m for m in results if m.calls[0] is call), None):
+                self._emit(ToolAnswered(call, result.text, result.is_error))
+        self._emit(RequestStarted(tuple(request.messages)))
+        return replace(request, on_chunk=self._chunk)
+
+    def _chunk(self, chunk: Chunk) -> None:
+        assert self._emit
+        if chunk.kind == "text":
+            self._pieces.append(chunk.text)
+        self._emit(TextDelta(chunk.text) if chunk.kind == "text" else ReasoningDelta(chunk.text))
+
+    def _received(self, reply: Reply) -> Reply:
+        if self._emit:
+            if reply.text and not self._pieces:  # this model cannot stream
+                self._emit(TextDelta(reply.text))
+            self._emit(RequestEnded(reply))
+            for call in reply.calls:
+                self._emit(ToolCalled(call))
+        self._reply, self._pieces = reply, [reply.text]
+        self._usage.add(reply.usage)
+        return reply
+
+    def _value(self, answer: str | None) -> Any:
+        if answer is None:
+            return "".join(self._pieces)
+        if self._answer_type is None:
+            return orjson.loads(answer)
+        try:
+            return self._answer_type.model_validate_json(answer)
+        except ValidationError as invalid:
+            raise Failure(Kind.INVALID, str(invalid)) from invalid
+
+    def _answer(self, value: Any) -> Answer:
+        notes = self._notes
+        return Answer(
+            value,
+            notes.response or "".join(self._pieces),
+            self._usage,
+            time.monotonic() - self._began,
+            notes.reasoning,
+            notes.transcript,
+            notes.probabilities,
+            notes.logprobs,
+        )
+
+
+class _BrokenOff(Failure):
+    """A reply failed after some of it had been shown."""
+
+
+class _Unrepeated:
+    """An endpoint whose broken stream is final, since a second try would contradict the first."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self.address, self.accounting = endpoint.address, endpoint.accounting
+
+    def estimate(self, request: Request) -> int:
+        return self._endpoint.estimate(request)
+
+    async def send(self, request: Request) -> Exchange:
+        if (listener := request.on_chunk) is None:
+            return await self._endpoint.send(request)
+        shown = False
+
+        def show(chunk: Chunk) -> None:
+            nonlocal shown
+            shown = True
+            listener(chunk)
+
+        exchange = await self._endpoint.send(replace(request, on_chunk=show))
+        if shown and isinstance(failure := exchange.outcome, Failure):
+            raise _BrokenOff(failure.kind, str(failure), status=failure.status)
+        return exchange
+
+    async def close(self) -> None:
+        await self._endpoint.close()

@@ -1,0 +1,83 @@
+"""Chat with an agent at a terminal or in a notebook."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from rowcall.api.agent import Agent
+from rowcall.api.answer import RequestEnded, TextDelta, ToolCalled
+from rowcall.api.blocking import wait
+from rowcall.api.settings import ModelLike
+from rowcall.engine.attachments import attachment_from
+from rowcall.errors import JobError, RowcallError
+from rowcall.providers import Attachment
+from rowcall.report.terminal import harmless, one_line, say
+
+_HELP = """\
+/image PATH  Attach an image or a document to the next message. Repeat it for several.
+/clear       Forget the conversation.
+/help        Show these commands.
+/exit        End the chat. So do /quit, Ctrl-D and Ctrl-C.
+Ctrl-C during a reply drops that turn."""
+
+
+def chat(agent: Agent | ModelLike, **settings: Any) -> Agent:
+    """Talk with a model, or go on with an agent's conversation. Returns the agent."""
+    if not isinstance(agent, Agent):
+        agent, settings = Agent(agent, memory=True, **settings), {}
+    if not agent.memory:
+        raise JobError("A chat needs an agent that remembers. Make it with memory=True.")
+    say(f"Chatting with {agent.name}. /help lists the commands.")
+    files: list[Attachment] = []
+    while (line := _read()) not in ("/exit", "/quit"):
+        try:
+            if line.startswith("/"):
+                _obey(line, agent, files)
+            elif line:
+                _turn(agent, line, files, settings)
+                files.clear()
+        except RowcallError as error:
+            say(f"{error}" if line.startswith("/") else f"{error}\nThat turn was dropped.")
+        except KeyboardInterrupt:
+            say("\nInterrupted. That turn was dropped.")
+    return agent
+
+
+def _read() -> str:
+    try:
+        return input("> " if sys.stdin.isatty() else "").strip()
+    except (EOFError, KeyboardInterrupt):
+        return "/exit"
+
+
+def _obey(line: str, agent: Agent, files: list[Attachment]) -> None:
+    match line.split(maxsplit=1):
+        case ["/image", path]:
+            files.append(wait(attachment_from(path.strip("'\""))))
+            say(f"{files[-1].name} goes with your next message.")
+        case ["/clear"]:
+            agent.clear()
+            files.clear()
+            say("The conversation is forgotten.")
+        case ["/help"]:
+            say(_HELP)
+        case _:
+            say(f"That is not a command, and was not sent.\n{_HELP}")
+
+
+def _turn(agent: Agent, prompt: str, files: list[Attachment], overrides: dict[str, Any]) -> None:
+    stream = agent.stream(prompt, attach=list(files), **overrides)
+    try:
+        for event in stream:
+            match event:
+                case TextDelta(text):
+                    click.echo(harmless(text.replace("\t", "    ")), nl=False)
+                case RequestEnded(reply) if reply.text:
+                    click.echo()
+                case ToolCalled(call):
+                    say(one_line(f"[{call.name} {call.arguments}]", 100))
+    finally:
+        stream.cancel()

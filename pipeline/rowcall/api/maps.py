@@ -1,0 +1,129 @@
+"""Ask about rows that are in memory. They are written to a file, and run as any job is."""
+
+from __future__ import annotations
+
+import asyncio
+import warnings
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rowcall.api import tables
+from rowcall.api.agent import Agent
+from rowcall.api.attend import ShowProgress, attend
+from rowcall.api.blocking import blocking
+from rowcall.api.call import TEXT
+from rowcall.api.errors import FailedRows, Unfinished
+from rowcall.api.results import Results
+from rowcall.api.runs import checked_run
+from rowcall.api.settings import ModelLike, Settings, build, merged, pydantic_of
+from rowcall.engine import Retry, Summary
+from rowcall.errors import JobError, Kind, suggest
+from rowcall.job import Job
+
+OnError = Literal["warn", "collect", "abort"]
+OnInvalid = Literal["warn", "collect", "abort", "skip"]
+_POLICIES = ("warn", "collect", "abort")
+
+
+async def amap(
+    rows: Any,
+    agent: Agent | ModelLike,
+    *,
+    on_error: OnError = "warn",
+    on_invalid: OnInvalid | None = None,
+    retry: bool = False,
+    broker: str | None = None,
+    progress: ShowProgress = True,
+    yes: bool = False,
+    **settings: Any,
+) -> Results:
+    """Ask an agent or a model about each row of a list, or of a polars, pandas or Arrow table.
+
+    `settings` are a job file's, such as `prompt`, `fields` and `output`, and the model's own.
+    Each row has a fresh conversation: the agent's memory is neither read nor changed.
+    `on_invalid` is `on_error` for answers that fail validation, which "skip" turns off.
+    With `output`, answers are kept there: the same call resumes, and `retry` sends failed rows.
+    """
+    policies = _policies(on_error, on_invalid)
+    values = merged(agent.settings if isinstance(agent, Agent) else {"model": agent}, settings)
+    _require_mappable(values, durable=bool(broker or retry))
+    if on_invalid == "skip":
+        values = merged(values, {"validation": False, "validators": None})
+    if aborting := [kind for kind in Kind if policies[kind] == "abort"]:
+        values["pause_on"] = aborting
+    with TemporaryDirectory(prefix="rowcall-") as scratch:
+        file = Path(scratch, "rows.parquet")
+        names = await asyncio.to_thread(_write, rows, file)
+        if "prompt" not in values:
+            values["prompt"] = _only_column(names)
+        job = build(Job, {"input": file, "output": Path(scratch, "out")} | values)
+        run = await checked_run(job, broker, retry=Retry(job, [], [], None) if retry else None)
+
+        def collect(summary: Summary) -> Results:
+            kept = None if job.accumulate else tables.index_of(rows)
+            convert = tables.converter_for(rows)
+            return Results(job, run.published, summary, pydantic_of(values), convert, kept)
+
+        results = await attend(run, collect, progress=progress, yes=yes)
+    _judge(results, policies)
+    return results
+
+
+map = blocking(amap)
+
+
+def _policies(on_error: str, on_invalid: str | None) -> dict[Kind, str]:
+    for name, policy, known in (
+        ("on_error", on_error, _POLICIES),
+        ("on_invalid", on_invalid or on_error, (*_POLICIES, "skip")),
+    ):
+        if policy not in known:
+            raise JobError(f"{name}: There is no choice '{policy}'. {suggest(str(policy), known)}")
+    return dict.fromkeys(Kind, on_error) | {Kind.INVALID: on_invalid or on_error}
+
+
+def _require_mappable(settings: Settings, *, durable: bool) -> None:
+    if "input" in settings:
+        raise JobError("input: The rows are the input. For a file, use rowcall.run.")
+    if "output" not in settings and (durable or settings.get("mode") == "batch"):
+        raise JobError(
+            "output: A broker, a retry and a batch each need a folder that lasts. Give one."
+        )
+
+
+def _write(rows: Any, file: Path) -> list[str]:
+    table = tables.to_arrow(rows)
+    try:
+        pq.write_table(table, file)
+    except (OSError, pa.ArrowException) as error:
+        raise JobError(f"Cannot write the rows to {file}: {error}.") from error
+    return list(table.column_names)
+
+
+def _only_column(names: list[str]) -> str:
+    if len(names) != 1:
+        raise JobError(
+            'prompt: Say what to ask, as in prompt="Translate: {{ text }}". '
+            f"The rows have: {', '.join(names)}."
+        )
+    return "{{ text }}" if names == [TEXT] else f"{{{{ row[{names[0]!r}] }}}}"
+
+
+def _judge(results: Results, policies: dict[Kind, str]) -> None:
+    for policy in ("abort", "warn"):
+        failures = results.summary.failures.items()
+        groups = [(kind, group) for kind, group in failures if policies[Kind(kind)] == policy]
+        if not groups:
+            continue
+        kind, first = groups[0]
+        message = (
+            f"{sum(group.rows for _, group in groups):,} of {len(results):,} rows failed, such as "
+            f"row {first.example_index} ({kind}): {first.example} See `errors` in the results."
+        )
+        if policy == "abort":
+            raise Unfinished(message, results)
+        warnings.warn(message, FailedRows, stacklevel=3)

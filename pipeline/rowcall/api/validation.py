@@ -1,0 +1,60 @@
+"""Check saved responses against a schema, with no model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from rowcall.agents.validators import is_pydantic
+from rowcall.api.settings import json_schema_of, placing
+from rowcall.errors import Failure, Issue, JobError
+from rowcall.schema import Shape, schema_from_fields
+
+
+class Verdict(NamedTuple):
+    row: int  # its index among the responses
+    status: Literal["valid", "invalid", "unavailable"]
+    issues: Sequence[Issue] = ()
+
+
+def validate(
+    responses: Iterable[str | None],
+    schema: Mapping[str, Any] | type[BaseModel] | None = None,
+    *,
+    fields: Mapping[str, Any] | None = None,
+) -> list[Verdict]:
+    """One verdict for each response, by the rules of a run. A missing one is `unavailable`."""
+    if isinstance(responses, str):
+        raise JobError("Give a list of responses, also for one.")
+    if fields is not None and schema is None:
+        with placing("fields"):
+            shape = Shape(schema_from_fields(fields))
+    elif schema is not None and fields is None:
+        document: Any = json_schema_of(schema) if is_pydantic(schema) else schema
+        with placing("schema"):
+            shape = Shape(document)
+    else:
+        raise JobError("Give either `schema` or `fields`.")
+    return list(verdicts(responses, shape))
+
+
+def verdicts(responses: Iterable[Any], shape: Shape) -> Iterator[Verdict]:
+    for row, cell in enumerate(responses):
+        text = cell.as_py() if isinstance(cell, pa.Scalar) else cell
+        if isinstance(text, str):
+            yield _verdict(row, text, shape)
+        elif pa.scalar(text, from_pandas=True).is_valid:
+            raise JobError(f"Response {row} is of type {type(text).__name__}. Give each as text.")
+        else:
+            yield Verdict(row, "unavailable")
+
+
+def _verdict(row: int, text: str, shape: Shape) -> Verdict:
+    try:
+        shape.accept(text)
+    except Failure as invalid:
+        return Verdict(row, "invalid", invalid.issues)
+    return Verdict(row, "valid")

@@ -1,0 +1,40 @@
+"""`rowcall chat`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from rowcall.cli import options
+
+
+@click.command(epilog="\b\nExample:\n  rowcall chat ollama/qwen3 --tool wikipedia")
+@click.argument("model")
+@click.option("--system", metavar="TEXT", help="The system prompt.")
+@click.option("--base-url", metavar="URL", help="The server's address.")
+@click.option(
+    "--tool", "tools", multiple=True, help="A built-in tool, or module:function. Repeatable."
+)
+@options.overrides
+def chat(
+    model: str,
+    system: str | None,
+    base_url: str | None,
+    tools: tuple[str, ...],
+    overrides: tuple[str, ...],
+) -> None:
+    """Talk with MODEL, given as provider/name.
+
+    Type /help for the commands. A turn that fails or is interrupted is dropped.
+    """
+    import sys
+
+    from rowcall.api.console import chat as talk
+    from rowcall.job.file import _override as override
+
+    sys.path.append("")  # the user has named the code here, so it needs no --allow-code
+    settings: dict[str, Any] = {"model": model, "system": system, "tools": list(tools)}
+    for each in overrides:
+        override(settings, each)
+    talk(settings.pop("model"), **settings, **({"base_url": base_url} if base_url else {}))

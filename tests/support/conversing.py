@@ -1,0 +1,50 @@
+"""One conversation with a scripted model, and no network."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+from rowcall.agents import Notes
+from rowcall.errors import Failure
+from rowcall.job import Judging
+from rowcall.providers import Reply, ToolCall, Usage
+
+
+def says(text, **others):
+    text = text if isinstance(text, str) else json.dumps(text)
+    return Reply(text, "sim", Usage(10, 2, cost_usd=0.5), **others)
+
+
+def calls(*names, **arguments):
+    made = [ToolCall(f"call_{n}", name, json.dumps(arguments)) for n, name in enumerate(names)]
+    return says("", calls=made, native={"signed": names})
+
+
+def converse(*replies, cells=None, attachments=(), **settings):
+    """The `answer` or the `failure`, the `notes`, and the `requests` that used up the replies."""
+    asking = Judging(model="ollama/sim", **settings)
+    left = [reply if isinstance(reply, Reply) else says(reply) for reply in replies]
+    seen = SimpleNamespace(requests=[], notes=Notes(), answer=None, failure=None)
+
+    async def send(request):
+        seen.requests.append(request)
+        return left.pop(0)
+
+    async def talk():
+        asker = asking.asker(asking.model)
+        try:
+            opening = asker.opening("Row", attachments)
+            seen.answer = await asker.converse(opening, send, seen.notes, cells or {})
+        except Failure as failure:
+            seen.failure = failure
+        await asker.close()
+
+    asyncio.run(talk())
+    assert not left, f"{len(left)} replies were never asked for; {seen.failure}"
+    return seen
+
+
+def result_of(function, **arguments):
+    """The message that a model gets back from calling this tool."""
+    name = function if isinstance(function, str) else function.__name__
+    return converse(calls(name, **arguments), "Done", tools=[function]).requests[1].messages[-1]

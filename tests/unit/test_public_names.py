@@ -1,0 +1,39 @@
+"""What `import rowcall` offers, and what it costs."""
+
+import inspect
+import subprocess
+import sys
+
+import pytest
+
+import rowcall
+
+FUNCTIONS = "run arun retry aretry map amap chat validate tool conversation_id"
+VALUES = "Agent Answer Results Stream Verdict Progress Model Message Attachment Reply"
+EVENTS = "Event RequestStarted TextDelta ReasoningDelta RequestEnded ToolCalled ToolAnswered"
+ERRORS = "RowcallError JobError Paused Failure Unfinished Unanswered Cancelled FailedRows"
+
+
+def test_the_public_names_are_these_and_each_can_be_imported():
+    assert sorted(dir(rowcall)) == sorted(f"{FUNCTIONS} {VALUES} {EVENTS} {ERRORS}".split())
+    for name in rowcall.__all__:
+        assert not inspect.ismodule(getattr(rowcall, name)), name
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="llmapply"):
+        rowcall.llmapply  # noqa: B018
+
+
+@pytest.mark.parametrize("name", ["run", "retry", "map"])
+def test_a_blocking_function_has_the_signature_of_its_async_twin(name):
+    blocking, twin = getattr(rowcall, name), getattr(rowcall, f"a{name}")
+    assert inspect.signature(blocking) == inspect.signature(twin)
+    assert inspect.iscoroutinefunction(twin)
+    assert not inspect.iscoroutinefunction(blocking)
+
+
+def test_the_command_starts_without_any_heavy_library():
+    program = "import sys, rowcall, rowcall.cli; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"pyarrow", "polars", "pydantic", "httpx", "redis", "numpy"} & set(loaded)
