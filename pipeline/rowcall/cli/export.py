@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import click
 
 from rowcall.cli.options import target
-from rowcall.cli.terminal import say
 from rowcall.errors import JobError
+from rowcall.report.terminal import say
 
 if TYPE_CHECKING:
     from rowcall.engine import Published

@@ -188,7 +188,9 @@ def explain(error: ErrorDetails, model: Any = Job) -> JobError:
             model = _model_in(known[step].annotation) if step in known else None
         place.append(step)
     if error["type"] in ("extra_forbidden", "invalid_key"):
-        return JobError(f"Unknown setting. {suggest(str(place[-1]), known)}", *place)
+        name = str(place[-1])
+        remedy = _remedy(name) if name.startswith("\u00a0") else suggest(name, known)
+        return JobError(f"Unknown setting. {remedy}", *place)
     if error["type"] == "missing":
         return JobError(f"Missing. Add it: {known[str(place[-1])].description}", *place)
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "It should")

@@ -74,7 +74,7 @@ class Template:
                 'Write a column as {{ name }}, or as {{ row["a name with spaces"] }}.',
                 "prompt",
             ) from error
-        except RecursionError:
+        except (RecursionError, SyntaxError):
             raise JobError("The template is nested too deeply. Simplify it.", "prompt") from None
         called = [call.node for call in tree.find_all(nodes.Call)]
         # `range(3)` is Jinja's own, and `{{ range }}` is a column.
@@ -87,7 +87,7 @@ class Template:
     def columns(self, known: Sequence[str]) -> list[str]:
         """The columns that the template reads, of those known. Raises JobError for any other."""
         names = set(self._matches(known).values())
-        if self._reads_whole_row and _ROW not in known:
+        if self._reads_whole_row and not self._row_is_column(known):
             names = set(known)
         if self._alone and not names:
             raise JobError(
@@ -102,10 +102,13 @@ class Template:
         """The names that the template reads, with no input to compare them with."""
         return (self._names - {_ROW}) | self._subscripts
 
+    def _row_is_column(self, known: Sequence[str]) -> bool:
+        return _ROW in known or (not self._subscripts and _ROW in map(folded, known))
+
     def _matches(self, known: Sequence[str]) -> dict[str, str]:
         """The column that each name stands for: `unit_price` finds ` Unit Price`."""
         matches = {}
-        for name in sorted(self._names if _ROW in known else self.variables):
+        for name in sorted(self._names if self._row_is_column(known) else self.variables):
             alike = [name] if name in known else [k for k in known if folded(k) == folded(name)]
             if len(alike) != 1:
                 raise JobError(

@@ -97,7 +97,7 @@ class _Parser:
         """The rows that start in `lines`, and the number of lines that they take."""
         if not self._dialect["skipinitialspace"] and (block := self._whole_rows(lines, rest)):
             with suppress(pa.ArrowInvalid):
-                return self._regular(block.encode()), len(lines)
+                return self._regular(block), len(lines)
         return self._irregular(lines, rest, done)
 
     def _whole_rows(self, lines: list[str], rest: IO[str]) -> str | None:
@@ -117,7 +117,8 @@ class _Parser:
             return None
         return block
 
-    def _regular(self, block: bytes) -> pa.Table:
+    def _regular(self, text: str) -> pa.Table:
+        block = text.encode("utf-8-sig")  # Arrow drops one such mark, which must not be a cell's
         return pacsv.read_csv(
             pa.BufferReader(block),
             pacsv.ReadOptions(

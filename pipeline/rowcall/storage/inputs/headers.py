@@ -37,12 +37,14 @@ def find_header(
         if len(row) > MAX_COLUMNS:
             raise TooWide
         cells = [cell.strip() for cell in row]
-        width = sum(map(bool, cells))
+        if not (width := sum(map(bool, cells))):
+            widest = 0
         if not width or (given and number != given - 1):
             continue
         matches = len(names.intersection(folded(cell[:500]) for cell in cells))
-        # Only titles stand above a header, and they are narrower. A row as wide would be data.
-        below_titles = width > widest or widest == 1
+        # A cell of data may happen to be one column's name. So the rows above must look like
+        # titles, which are narrower or set apart by an empty row.
+        below_titles = width > widest or widest == 1 or matches > 1
         wins_tie = may_be_title and width > 1 and matches > 0
         if best is None or (below_titles and matches + wins_tie > best.matches):
             best, may_be_title = Header(number, cells, matches), width == 1 and bool(cells[0])

@@ -58,7 +58,8 @@ def _choose(book: Any, reading: Reading, wanted: Collection[str]) -> tuple[Any, 
         remedy = suggest(reading.sheet, book.sheet_names)
         raise Unreadable(f"It has no sheet '{reading.sheet}', which `read.sheet` names. {remedy}")
     found = []
-    for sheet in map(book.get_sheet_by_name, names):
+    for name in names:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
         top = list(islice(_rows(sheet), reading.header_row or TITLE_ROWS))
         if len(top) >= (reading.header_row or 1) and any(map(any, top)):
             found.append((sheet, find_header(top, wanted, reading.header_row)))

@@ -1,0 +1,349 @@
+"""Every format, saved in any ordinary way, gives the same table."""
+
+import csv
+import gzip
+import io
+import json
+from datetime import date, datetime
+
+import openpyxl
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from rowcall.errors import JobError
+from rowcall.job import Template
+from rowcall.storage import ROW_FAULT, ROW_INDEX, Location, Reading, Source
+from rowcall.storage.inputs import delimited, objects, streams
+
+ROWS = [
+    {"id": "007", "text": 'Café, "two"; three'},
+    {"id": "1.10", "text": "line one\nline two"},
+    {"id": "2024-03-01", "text": "NA"},
+]
+CSV = 'id,text\n007,"Café, ""two""; three"\n1.10,"line one\nline two"\n2024-03-01,NA\n'
+BODY = CSV.removeprefix("id,text\n")
+JSONL = "".join(json.dumps(row) + "\n" for row in ROWS)
+
+
+def opened(path, wanted=("id", "text"), sample=None, **reading):
+    where, output = Location(str(path)), Location("/nowhere/out")
+    return Source(where, output, sample, reading=Reading(**reading), wanted=wanted)
+
+
+def rows_of(source, *more):
+    tables = list(source.batches([*source.schema.names, *more], 7))
+    assert [n for table in tables for n in table[ROW_INDEX].to_pylist()] == list(range(source.rows))
+    return [row for table in tables for row in table.drop_columns(ROW_INDEX).to_pylist()]
+
+
+def refusal(path, **options):
+    with pytest.raises(JobError) as caught:
+        opened(path, **options)
+    return str(caught.value)
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save
+
+
+def written(write, *arguments):
+    write(*arguments, file := io.BytesIO())
+    return file.getvalue()
+
+
+def parquet(rows):
+    return written(pq.write_table, pa.Table.from_pylist(rows))
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    return written(book.save)
+
+
+def delimit(rows, **dialect):
+    csv.writer(text := io.StringIO(), **dialect).writerows(rows)
+    return text.getvalue()
+
+
+GRID = [["id", "text"], *(list(row.values()) for row in ROWS)]
+SAME = {
+    "plain.csv": CSV,
+    "bom.CSV": "\ufeff" + CSV,
+    "bom-quoted.csv": "\ufeff" + delimit(GRID, quoting=csv.QUOTE_ALL),
+    "semicolons-crlf.csv": delimit(GRID, delimiter=";"),
+    "tabs.csv": delimit(GRID, delimiter="\t"),
+    "tabs.tsv": delimit(GRID, delimiter="\t"),
+    "tabs.txt": delimit(GRID, delimiter="\t"),
+    "empty-rows.csv": f"\nid,text\n\n,\n  \n{BODY},\n,,,\n",
+    "title.csv": "Tickets; March, 2027\n\n" + CSV,
+    "padded-title.csv": "Tickets,\n,\n" + CSV,
+    "title-like-a-column.csv": "Text,\n" + CSV,
+    "sep-line.csv": "sep=;\n" + delimit(GRID, delimiter=";"),
+    "header-spelling.csv": " ID , Text \n" + BODY,
+    "spaced.csv": CSV.replace(',"', ', "').replace(",NA", ", NA").replace(",text", ", text"),
+    "empty-last-column.csv": delimit([*row, ""] for row in GRID),
+    "zipped.csv.gz": gzip.compress(CSV.encode()),
+    "two-members.csv.gz": gzip.compress(b"id,text\n") + gzip.compress(BODY.encode()),
+    "plain.jsonl": JSONL,
+    "loose.ndjson": "\ufeff" + JSONL.replace("\n", "\r\n \n"),
+    "zipped.jsonl.zst": pa.compress(JSONL.encode(), "zstd", asbytes=True),
+    "array.json": json.dumps(ROWS, indent=2),
+    "lines.json": JSONL,
+    "wrapped.json": json.dumps({"count": 3, "data": ROWS}),
+    "plain.parquet": parquet(ROWS),
+    "zipped.parquet.gz": gzip.compress(parquet(ROWS)),
+    "no-suffix": parquet(ROWS),
+    "file.arrow": written(pl.DataFrame(ROWS).write_ipc),
+    "stream.arrow": written(pl.DataFrame(ROWS).write_ipc_stream),
+    "plain.xlsx": workbook(data=GRID),
+    "zipped.xlsx.gz": gzip.compress(workbook(data=GRID)),
+    "dressed.xlsx": workbook(
+        notes=[["Read me"]],
+        data=[["Tickets"], [], [None, " ID", "Text "], [], *([None, *row] for row in GRID[1:])],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAME)
+def test_the_same_rows_come_out_as_typed(save, name):
+    assert rows_of(opened(save(name, SAME[name]))) == ROWS
+
+
+UTF8, RAGGED = gzip.compress(CSV.encode()), "id,text\n1,a,b\n2,c,d\n3,e\n"
+REFUSED = {
+    "windows.csv": (CSV.encode("cp1252"), "`read.encoding`"),
+    "wide.csv": (",".join(f"c{n}" for n in range(20_000)), "16,384 columns"),
+    "open-quote.csv": ('id,text\n1,a\n2,"b\n3,c\n', "line 3"),
+    "swallowing.csv": ('id,text\n1,"a\n2,b\n3,"c"\n', "line 2"),
+    "quoted-start.tsv": ('id\ttext\n1\t"Hi" he said\n', "`read.quotes: false`"),
+    "twice.csv": ("text,id,text\na,1,b\n", "named like 'text'"),
+    "twice-by-case.csv": ("Text,id,TEXT\na,1,b\n", "named like 'text'"),
+    "ragged.csv": (RAGGED, "Line 2 has 3 cells"),
+    "blank.csv": ("\n ,\n", "empty"),
+    "cut.csv.gz": (UTF8[:-12], "whole"),
+    "blank.jsonl": ("\n\n", "empty"),
+    "array.jsonl": (json.dumps(ROWS), "`read.format: json`"),
+    "cut.json": (json.dumps(ROWS)[:-1], "cut short"),
+    "broken.json": ('[\n{"id": 1},\n{id: 2}\n]', "line 3"),
+    "deep.json": ("[" * 100_000, "32 levels"),
+    "deep.parquet": (parquet([{"id": json.loads("[" * 33 + "1" + "]" * 33)}]), "32 levels"),
+    "cut.parquet": (parquet(ROWS)[:-20], "whole"),
+    "junk.arrow": ("not a table at all", "whole"),
+    "cut.xlsx": (workbook(data=GRID)[:-99], "not a whole workbook"),
+    "months.xlsx": (workbook(jan=GRID, feb=GRID), "`read.sheet` to one of: jan, feb"),
+} | {f"none.{suffix}": ("", "empty") for suffix in ("csv", "jsonl", "json", "xlsx", "parquet")}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_file_that_cannot_be_read_is_named_with_the_cause(save, name):
+    content, cause = REFUSED[name]
+    message = refusal(save(name, content))
+    assert name in message
+    assert cause in message
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "reading"),
+    [
+        ("a.csv", CSV.encode("cp1252"), {"encoding": "cp1252"}),
+        ("a.csv", CSV.encode("utf-16"), {"encoding": "utf-16"}),
+        ("a.json", json.dumps(ROWS).encode("utf-16"), {"encoding": "utf-16"}),
+        ("a.csv", delimit(GRID, delimiter="^"), {"separator": "^"}),
+        ("a.csv", "from,to\nme,you\n" + CSV, {"header_row": 3}),
+        ("a.log", JSONL, {"format": "jsonl"}),
+        ("a.xlsx", workbook(jan=GRID[:2], feb=GRID), {"sheet": "feb"}),
+        ("a.xlsx", workbook(jan=[[], ["from", "to"], *GRID]), {"header_row": 3}),
+    ],
+    ids=range(8),
+)
+def test_a_setting_settles_what_the_file_does_not_say(save, name, content, reading):
+    assert rows_of(opened(save(name, content), **reading)) == ROWS
+
+
+def test_quotes_can_be_plain_text(save):
+    source = opened(save("a.tsv", 'id\ttext\n1\t"Hi" he said\n2\t"open\n'), quotes=False)
+    assert [row["text"] for row in rows_of(source)] == ['"Hi" he said', '"open']
+
+
+def test_a_lone_column_keeps_its_commas_and_spaces(save):
+    source = opened(save("a.csv", 'text\na, b; c\n 5" disk \n"d, e"\n'), ["text"])
+    assert [row["text"] for row in rows_of(source)] == ["a, b; c", ' 5" disk ', "d, e"]
+
+
+def test_a_row_of_data_is_never_taken_for_the_header(save):
+    source = opened(save("a.csv", "kind,body\nimage,a\ntext,b\n"), ["text"])
+    assert (source.schema.names, source.rows) == (["kind", "body"], 2)
+
+
+def test_columns_with_no_name_or_a_repeated_one_are_kept(save):
+    source = opened(save("a.csv", ",text,note,note\n0,a,b,c\n"), ["text"])
+    assert rows_of(source) == [{"column_1": "0", "text": "a", "note": "b", "note_4": "c"}]
+
+
+@pytest.mark.parametrize(
+    ("name", "broken", "why"),
+    [
+        ("a.csv", "2,b,c", "a.csv: Line 3 has 3 cells"),
+        ("a.csv", "2", "a.csv: Line 3 has 1 cells"),
+        ("a.jsonl", '{"id": "2", ', "a.jsonl: Line 3 is not valid JSON"),
+        ("a.jsonl", "null", "Line 3 is not an object"),
+        ("a.jsonl", r'{"text": "\ud83d"}', "half a character"),
+        ("a.jsonl", '{"text": ' + "[" * 33 + "]" * 33 + "}", "32 levels"),
+        ("a.jsonl", "[" * 100_000, "32 levels"),
+    ],
+    ids=range(7),
+)
+def test_a_broken_row_keeps_its_place_and_says_why(save, name, broken, why):
+    head, good = ("id,text", "1,a") if name == "a.csv" else ("", '{"id": "1", "text": "a"}')
+    rows = rows_of(opened(save(name, "\n".join([head, good, broken, good]))), ROW_FAULT)
+    assert [row["text"] for row in rows] == ["a", None, "a"]
+    assert [bool(row[ROW_FAULT]) for row in rows] == [False, True, False]
+    assert why in rows[1][ROW_FAULT]
+
+
+def test_an_endless_line_is_refused(save, monkeypatch):
+    monkeypatch.setattr(streams, "MAX_ROW_BYTES", 1 << 20)
+    assert "A row is over" in refusal(save("a.csv", "id,text\n1," + "x" * (4 << 20)))
+
+
+FEW = settings(
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+CELLS = st.text('ab,;\t"\n\r é\\\ufeff', max_size=6)
+
+
+@FEW
+@given(st.lists(st.tuples(CELLS, CELLS), max_size=70), st.sampled_from(",;\t"), st.integers(1, 99))
+def test_any_cells_survive_wherever_the_blocks_end(save, monkeypatch, rows, separator, block):
+    monkeypatch.setattr(delimited, "BLOCK_CHARS", block)
+    monkeypatch.setattr(delimited, "TITLE_ROWS", 1)
+    source = opened(save("a.csv", delimit([("id", "text"), *rows], delimiter=separator)))
+    kept = [row for row in rows if "".join(row).strip()]
+    assert [(row["id"], row["text"]) for row in rows_of(source)] == kept
+
+
+@FEW
+@given(st.lists(CELLS, min_size=1, max_size=20), st.integers(1, 99))
+def test_a_json_array_survives_wherever_the_blocks_end(save, monkeypatch, texts, block):
+    monkeypatch.setattr(objects, "BLOCK_CHARS", block)
+    rows = [{"text": text} for text in texts]
+    assert rows_of(opened(save("a.json", json.dumps(rows, indent=1)))) == rows
+
+
+@pytest.mark.parametrize("table_rows", [1, 100])
+def test_a_json_value_prints_the_same_whatever_the_other_rows_hold(save, monkeypatch, table_rows):
+    monkeypatch.setattr(objects, "_TABLE_ROWS", table_rows)
+    lines = [
+        '{"n": 3, "any": 1.0, "big": 123456789012345678901234, "meta": {}, "tags": {"a": 1}}',
+        '{"n": 4.5, "any": "2024-03-01T10:00:00", "big": 1, "meta": {}, "tags": {"b": [2]}}',
+        '{"n": 5, "any": [true], "big": 2, "meta": {}, "tags": {"a": 3}}',
+    ]
+    source = opened(save("a.jsonl", "\n".join(lines)))
+    [table] = source.batches(source.schema.names, 9)
+    assert Template("{{ n }} {{ any }} {{ big }} {{ meta }}").render_all(table) == [
+        "3 1.0 123456789012345678901234 {}",
+        "4.5 2024-03-01T10:00:00 1 {}",
+        "5 [true] 2 {}",
+    ]
+    assert table["tags"][1].as_py() == {"a": None, "b": [2]}
+
+
+def test_a_sheet_s_values_become_the_text_that_it_shows(save):
+    cells = [7, 0.1 + 0.2, True, date(2024, 3, 1), datetime(2024, 3, 1, 9, 30), "#N/A"]
+    source = opened(save("a.xlsx", workbook(data=[["text"], *zip(cells)])), ["text"])
+    shown = ["7", "0.3", "TRUE", "2024-03-01", "2024-03-01 09:30:00", "#N/A"]
+    assert [row["text"] for row in rows_of(source)] == shown
+
+
+def test_files_may_reorder_respell_and_gain_columns(save, tmp_path):
+    save("in/1.csv", "id,text,Note\n1,a,x\n")
+    save("in/2.csv", "note;TEXT;id;new\ny;b;2;z\n")
+    for litter in ("_SUCCESS", "README.md", ".hidden.csv", "~$lock.xlsx", "_temporary/3.csv"):
+        save(f"in/{litter}", "x")
+    assert rows_of(opened(tmp_path / "in")) == [
+        {"id": "1", "text": "a", "Note": "x", "new": None},
+        {"id": "2", "text": "b", "Note": "y", "new": "z"},
+    ]
+
+
+@pytest.mark.parametrize("size", [1, 20_000], ids=["small files", "large files"])
+def test_hive_folders_become_columns(save, tmp_path, size):
+    for folder in ("Day=007/shop=a%2Fb", "Day=008/shop=__HIVE_DEFAULT_PARTITION__"):
+        save(f"in/{folder}/0.parquet", parquet([{"Id": n * 7919} for n in range(size)]))
+    source = opened(tmp_path / "in", ["id", "day"])
+    [table] = source.batches(["id", "day", "shop"], 2 * size)
+    assert table.take([0, size]).drop_columns(ROW_INDEX).to_pylist() == [
+        {"id": 0, "day": "007", "shop": "a/b"},
+        {"id": 0, "day": "008", "shop": None},
+    ]
+    assert sum(map(len, source.batches(["shop"], 999))) == 2 * size
+
+
+def test_a_folder_of_several_formats_needs_a_choice(save, tmp_path):
+    save("in/a.csv", CSV)
+    save("in/b.jsonl", JSONL)
+    assert "`read.format` to csv or jsonl" in refusal(tmp_path / "in")
+    assert rows_of(opened(tmp_path / "in", format="csv")) == ROWS
+    assert rows_of(opened(tmp_path / "in/*")) == ROWS + ROWS
+
+
+def test_a_folder_of_images_has_a_row_for_each(save, tmp_path):
+    names = ["_DSC1.JPG", "b/c.pdf", "d.unknown"]
+    paths = [save(f"in/{name}", "x") for name in [*names, ".DS_Store", "Thumbs.db", "job.yaml"]]
+    source = opened(tmp_path / "in", [])
+    assert source.files_folder == Location(str(tmp_path / "in"))
+    assert rows_of(source) == [
+        {"path": str(path), "name": name} for path, name in zip(paths, names, strict=False)
+    ]
+    save("in/labels.csv", CSV)
+    assert "`read.format` to csv or files" in refusal(tmp_path / "in", wanted=["name"])
+    assert opened(tmp_path / "in", [], format="files").rows == 3
+    assert opened(tmp_path / "in").files_folder is None
+
+
+def test_another_job_s_output_gives_its_ok_rows_without_the_bookkeeping(save, tmp_path):
+    rows = [
+        {"_id": n, "team": "a", "_index": n, "_status": status, "_model": "m"}
+        for n, status in enumerate(["ok", "failed", "pending", "ok"])
+    ]
+    save("first/.rowcall/format.json", "{}")
+    assert "no results yet" in refusal(tmp_path / "first")
+    save("first/results.parquet", parquet(rows))
+    save("first/errors.parquet", parquet(ROWS))
+    save("first/summary.json", "{}")
+    source = opened(tmp_path / "first", ["team"])
+    assert rows_of(source) == [{"_id": 0, "team": "a"}, {"_id": 3, "team": "a"}]
+    assert source.left_out == 2
+    assert "_model" in opened(tmp_path / "first", ["_model"]).schema.names
+    assert opened(tmp_path / "first/results.parquet").rows == 4
+
+
+def test_a_sample_keeps_each_row_s_place_and_a_change_is_seen(save):
+    path = save("a.csv", "id,text\n" + "".join(f"{n},a\n" for n in range(100)))
+    source = opened(path, sample=5)
+    [table] = source.batches(["id"], 9)
+    assert len(table) == 5
+    assert list(map(int, table["id"].to_pylist())) == table[ROW_INDEX].to_pylist()
+    assert not source.changed()
+    path.write_text(CSV)
+    assert source.changed()
+    assert source.reopened().rows == 3
