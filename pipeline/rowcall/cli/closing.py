@@ -17,6 +17,7 @@ from rich.text import Text
 
 from rowcall import providers
 from rowcall.engine import Run, Summary
+from rowcall.engine.summary import Packing
 from rowcall.errors import JobError, Kind
 from rowcall.job import Job, JobFile, cells
 from rowcall.report.progress import dollars
@@ -51,6 +52,14 @@ def report_counts(summary: Summary) -> None:
             f", which saved {dollars(summary.saved_by_caching)}" if summary.saved_by_caching else ""
         )
         say(f"The provider's cache served {summary.cached_tokens:,} input tokens{saved}.")
+    if packing := summary.packing:
+        say(f"pack: auto chose {packing.size}. {_evidence(packing)}")
+    for line in summary.cascade.lines() if summary.cascade else ():
+        say(line)
+    if summary.left_out:
+        say(
+            f"{summary.left_out:,} rows of the input are not ok in their own job, and are left out."
+        )
     if spent.dropped:
         say(f"{spent.dropped:,} rows dropped out of the results: they left the input or changed.")
     if spent.failed > summary.failed:
@@ -58,6 +67,13 @@ def report_counts(summary: Summary) -> None:
     for kind, group in summary.failures.items():
         example = one_line(group.example, 300)
         say(f"  {kind}: {group.rows:,}, such as row {group.example_index}: {example}")
+
+
+def _evidence(packing: Packing) -> str:
+    if not packing.sample:
+        return "The input is too small for a trial to pay."
+    sizes = "".join(f"; packs of {n}: {share:.1%}" for n, share in packing.agreement.items())
+    return f"On {packing.sample} rows, it agrees with itself {packing.self_agreement:.1%}{sizes}."
 
 
 def _preview(run: Run) -> None:

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import click
 
+from rowcall.cli.chat import chat
+from rowcall.cli.evaluate import evaluate
 from rowcall.cli.exits import Exit
+from rowcall.cli.export import export
 from rowcall.cli.init import init
+from rowcall.cli.models import models
 from rowcall.cli.plan import plan
 from rowcall.cli.run import cancel, retry, run
 from rowcall.cli.schedule import schedule
+from rowcall.cli.tools import tools
+from rowcall.cli.validate import validate
 from rowcall.cli.worker import worker, workers
 from rowcall.errors import Paused, RowcallError
 from rowcall.report.terminal import say
@@ -30,7 +36,22 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[init, plan, run, retry, cancel, schedule, worker, workers],
+    commands=[
+        init,
+        plan,
+        run,
+        retry,
+        cancel,
+        schedule,
+        worker,
+        workers,
+        evaluate,
+        export,
+        validate,
+        chat,
+        models,
+        tools,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml",
 )

@@ -72,6 +72,8 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
     from rowcall.providers import Usage
     from rowcall.report.progress import dollars
 
+    if questions := job.shown_questions():
+        yield f"{questions}\n"
     if found.first_request:
         request = json.dumps(found.first_request, indent=2, ensure_ascii=False)
         cut = f"\n... and {len(request) - _REQUEST_CHARS:,} more characters; --json has all."
@@ -94,6 +96,8 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
     else:
         span = f" ({' to '.join(map(dollars, found.cost_interval))})" if found.cost_interval else ""
         yield f"Cost:     {dollars(found.cost)}{span}"
+    if job.cascade or job.pack != 1:
+        yield "          These are for one request a row. `cascade` and `pack` lower them."
     if job.budget:
         expected = job.budget.amount(Usage(found.tokens, cost_usd=found.cost))
         verdict = ", so the run will pause before its end" * ((expected or 0) > job.budget.limit)

@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rowcall.errors import JobError
-from rowcall.storage import Location, Source, conform, rows_per_chunk
+from rowcall.storage import ROW_FAULT, Location, Source, conform, rows_per_chunk
 
 
 def accumulate(latest: Source, key: str, kept: Location, into: Location) -> None:
@@ -36,7 +36,11 @@ def accumulate(latest: Source, key: str, kept: Location, into: Location) -> None
 
 
 def _keys(source: Source, key: str, kind: pa.DataType) -> pa.Array:
-    chunks = [c for t in source.batches([key], 262_144) for c in t[key].cast(kind).chunks]
+    chunks = []
+    for table in source.batches([key, ROW_FAULT], 262_144):
+        for fault in table[ROW_FAULT].drop_null()[:1]:
+            raise JobError(f"{fault} A row that cannot be read cannot be kept.", "input")
+        chunks += table[key].cast(kind).chunks
     keys = pa.chunked_array(chunks, kind).combine_chunks()
     if pa.types.is_dictionary(kind):
         keys = keys.dictionary_decode()

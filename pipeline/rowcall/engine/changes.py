@@ -9,7 +9,7 @@ import numpy as np
 
 from rowcall.engine.identify import NO_ID, Reader
 from rowcall.errors import JobError
-from rowcall.job import Job, Template, digest
+from rowcall.job import Job, digest
 from rowcall.storage import ANSWERED, ID, Index, Ledger
 
 _ASK_PAST_ROWS = 10_000
@@ -57,12 +57,12 @@ class LastRun:
 
     def answered(self, reader: Reader, index: Index) -> Iterator[np.ndarray]:
         """Batch by batch, which rows have an answer under the settings of the last run."""
-        template = Template(self._note["prompt"])
+        prompt = self._note["prompt"]
         try:
-            reader.columns_of(template)
+            reader.columns_of(prompt)
         except JobError:
-            template = reader.job.template  # its columns were renamed, so this is the best guess
-        for batch in reader.batches(template, bytes.fromhex(self._note["salt"])):
+            prompt = reader.job.prompt  # its columns were renamed, so this is the best guess
+        for batch in reader.batches(prompt, bytes.fromhex(self._note["salt"])):
             yield index.standing(batch.ids) == ANSWERED
 
     def change(self, reader: Reader, index: Index) -> Change | None:

@@ -43,7 +43,10 @@ class Columns:
         self._key = [job.key] if job.key else []
         require_columns(self._kept, source, "keep")
         require_columns(self._key, source, "key")
-        wanted = {"_transcript": job.transcript, "_logprobs": job.model.public().get("logprobs")}
+        wanted = {
+            "_transcript": job.transcript,
+            "_logprobs": job.model.logprobs or job.model.top_logprobs,
+        }
         self._own = _BOOKKEEPING | {name: name[1:] for name, on in wanted.items() if on}
         self.read = list(dict.fromkeys(self._kept + self._key))
         fields = job.shape.arrow if job.shape else pa.schema({FREE_TEXT: pa.string()})

@@ -58,6 +58,7 @@ class LocalCrew:
     def check(self, job: Job) -> None:
         if not self._allow_code:
             refuse_code(job)
+        job.load_code()
         for setting, model in job.models.items():
             with within(setting):
                 providers.check_key(model)

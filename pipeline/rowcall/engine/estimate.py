@@ -82,10 +82,9 @@ def _estimate(job: Job, published: Published) -> Estimate:
     )
     if found.first is None:
         return result
-    asker = job.model_copy(update={"tools": [], "validators": []}) if job.code else job
-    opening = asker.asker(job.model).opening
+    opening = _without_code(job).asker(job.models["model"]).opening
     first = opening(found.first.prompt, [*map(stand_in, found.first.files)])
-    result.first_request = providers.preview(job.model, first)
+    result.first_request = providers.preview(job.models["model"], first)
     if len(found.measured_ids) >= _LEAST_MEASURED:
         (measured,) = outcomes(published.ledger, found.measured_ids, len(found.measured_ids))
         usage, latency_s = (
@@ -107,13 +106,20 @@ def _estimate(job: Job, published: Published) -> Estimate:
     return result
 
 
+def _without_code(job: Job) -> Job:
+    builtin = [tool for tool in job.tools if tool not in job.code]
+    hooks = dict.fromkeys(("on_request_start", "on_request_end"))
+    return job.model_copy(update={"tools": builtin, "validators": [], **hooks})
+
+
 def _guess(job: Job, found: Survey, empty: Request) -> Usage:
     rows = found.due.total()
     shared = providers.estimate_tokens(job.model, empty)
     reply = (
         _GUESSED_TOKENS_PER_FIELD * len(job.shape.arrow) if job.shape else _GUESSED_FREE_TEXT_TOKENS
     )
-    return Usage(round(shared * rows + found.due_bytes / _BYTES_PER_TOKEN), reply * rows)
+    asked = round(shared * rows + found.due_bytes / _BYTES_PER_TOKEN)
+    return Usage(asked * (job.samples or 1), reply * rows * (job.samples or 1))
 
 
 def _measure(result: Estimate, found: Survey, answered: pa.Table) -> Usage:

@@ -6,20 +6,21 @@ import asyncio
 import gc
 import logging
 import time
-from collections.abc import AsyncIterable, Iterable, Sequence
+from collections.abc import AsyncIterable, Awaitable, Iterable, Sequence
 from contextlib import suppress
 
 from rowcall import providers
-from rowcall.agents import Pacer
+from rowcall.agents import Pacer, Turnstile
 from rowcall.engine.attachments import stand_in
 from rowcall.engine.budget import Paying, Purse
+from rowcall.engine.packing import Convoy, Packer
 from rowcall.engine.passage import Lane, Passage
 from rowcall.engine.progress import Tally
 from rowcall.engine.row import Row
-from rowcall.errors import Paused
+from rowcall.errors import Failure, Paused
 from rowcall.flow import Channel, Stopped
 from rowcall.job import Job
-from rowcall.providers import Endpoint, Model, Request
+from rowcall.providers import Endpoint, Model
 from rowcall.storage import Journal
 
 log = logging.getLogger(__name__)
@@ -39,8 +40,10 @@ class Executor:
         """`settings` is the short hash that marks each answer. Needs a running event loop."""
         self._job, self._settings = job, settings
         self.purse = Purse() if job.budget else None  # whoever runs the executor must fund it
+        self._turns = Turnstile(pacer)
+        self._packer = Packer(job, job.pack) if job.pack != "auto" and job.pack > 1 else None
         self._lanes = [
-            Lane(job.asker(model, pacer), Channel(self._connect(model), job.limits))
+            Lane(job.asker(model, self._turns), Channel(self._connect(model), job.limits))
             for model in job.models.values()
         ]
         self.channels = [lane.channel for lane in self._lanes]
@@ -63,6 +66,7 @@ class Executor:
         """Send nothing more. Requests in flight are awaited and kept."""
         for channel in self.channels:
             channel.stop(cause)
+        self._turns.stop()
         if self.purse:
             self.purse.close()
 
@@ -72,38 +76,57 @@ class Executor:
             await asker.close()
 
     async def run(
-        self, batches: AsyncIterable[Iterable[Row]], journal: Journal, tally: Tally
+        self, batches: AsyncIterable[Sequence[Row]], journal: Journal, tally: Tally
     ) -> None:
         """Return once each row is final, or the executor has stopped and nothing is in flight."""
         async with asyncio.TaskGroup() as group:
             with suppress(Stopped):
                 async for rows in batches:
-                    for row in rows:
-                        await self.launch(row, journal, tally, group)
+                    for pack in self.packs(rows):
+                        await self.launch(pack, journal, tally, group)
+
+    def packs(self, rows: Sequence[Row]) -> Iterable[Sequence[Row]]:
+        """The rows in order, grouped by the request that they share."""
+        return self._packer.packs(rows) if self._packer else zip(rows)
 
     async def launch(
-        self, row: Row, journal: Journal, tally: Tally, group: asyncio.TaskGroup
+        self, pack: Sequence[Row], journal: Journal, tally: Tally, group: asyncio.TaskGroup
     ) -> None:
-        """Wait until the row may be sent, and only then give it a task. Raises Stopped."""
+        """Wait until the request may be sent, and only then give it a task. Raises Stopped."""
         if self._warm_by and self._first:
             await asyncio.wait([self._first], timeout=self._warm_by - time.monotonic())
             self._warm_by = 0
-        asker, channel = self._lanes[0]
-        request = asker.opening(row.prompt, [*map(stand_in, row.files)] if row.files else ())
-        ticket = await channel.admit(request, failed_before=row.failed_before)
-        passage = Passage(row, ticket, self._settings, journal, tally)
-        task = group.create_task(self._see_through(passage, row, request))
+        row, (asker, channel) = pack[0], self._lanes[0]
+        if self._packer and len(pack) > 1:
+            request = self._packer.request(pack)
+            ticket = await channel.admit(request, failed_before=all(r.failed_before for r in pack))
+            convoy = Convoy(self._packer, asker, self._settings)
+            work = self._escort(
+                convoy.run(pack, request, ticket, journal, tally), journal, tally, group
+            )
+        else:
+            request = asker.opening(row.prompt, [*map(stand_in, row.files)] if row.files else ())
+            ticket = await channel.admit(request, failed_before=row.failed_before)
+            work = Passage(row, ticket, self._settings, journal, tally).run(self._lanes, request)
+        task = group.create_task(self._see_through(work, row))
         if self._first is None:
             self._first = task
             # A provider caches a prefix only once it has answered it, so the rest wait for that.
-            if hasattr(providers, "caches_prefix") and providers.caches_prefix(
-                self._job.model, request
-            ):
+            if providers.caches_prefix(self._job.model, request):
                 self._warm_by = time.monotonic() + _WARM_UP_S
 
-    async def _see_through(self, passage: Passage, row: Row, request: Request) -> None:
+    async def _escort(
+        self, convoy: Awaitable[list[Row]], journal: Journal, tally: Tally, group: asyncio.TaskGroup
+    ) -> Failure | None:
+        left = await convoy
+        self._warm_by = 0  # or the first pack's rows would wait for their own task
+        for row in left:
+            await self.launch([row], journal, tally, group)
+        return None
+
+    async def _see_through(self, work: Awaitable[Failure | None], row: Row) -> None:
         try:
-            failure = await passage.run(self._lanes, request)
+            failure = await work
         except Stopped:
             self.stop(self.paused)
         except Paused as paused:
@@ -116,6 +139,7 @@ class Executor:
                 self.stop(Paused(f"Row {row.number} failed ({failure.kind}): {failure}"))
 
     def _connect(self, model: Model) -> Sequence[Endpoint]:
+        model = self._packer.roomy(model) if self._packer else model
         endpoints = providers.connect(model, timeout_s=self._job.limits.timeout)
         if self._job.budget and self.purse:
             return [Paying(endpoint, model, self._job.budget, self.purse) for endpoint in endpoints]

@@ -19,9 +19,9 @@ import pyarrow as pa
 from rowcall.engine.attachments import Attacher
 from rowcall.engine.row import FileRef
 from rowcall.engine.seen import Seen
-from rowcall.errors import Failure
-from rowcall.job import Job, Template, digest
-from rowcall.storage import ID, ID_BYTES, ROW_INDEX, Ledger, Source, rows_per_chunk
+from rowcall.errors import Failure, JobError, Kind
+from rowcall.job import Attach, Job, Template, digest
+from rowcall.storage import ID, ID_BYTES, ROW_FAULT, ROW_INDEX, Ledger, Source, rows_per_chunk
 
 NO_ID = bytes(ID_BYTES)  # for a row that cannot be asked
 _BATCH_ROWS, _BATCH_ROWS_WITH_FILES = 2048, 128
@@ -49,29 +49,34 @@ class Reader:
 
     def __init__(self, job: Job, source: Source, ledger: Ledger) -> None:
         self.job, self.source = job, source
-        self._attacher = Attacher(job.attach, source.schema, ledger) if job.attach else None
+        folder = source.files_folder
+        attach = job.attach or ([Attach(column="path", folder=folder.url)] if folder else [])
+        if attach and job.pack != 1:
+            raise JobError("Rows with files need a request each. Remove `pack`.", "pack")
+        self._attacher = Attacher(attach, source.schema, ledger) if attach else None
         self._validated = job.validated_columns(source.schema.names)
-        self.prompted = self.columns_of(job.template)
+        self.prompted = self.columns_of(job.prompt)
 
-    def columns_of(self, template: Template) -> list[str]:
-        if self._attacher and not template.variables:
-            return []  # one question about many files
-        return template.columns(self.source.schema.names)
+    def columns_of(self, prompt: str) -> list[str]:
+        """Raises JobError if the prompt does not fit the input."""
+        return self._template(prompt).columns(self.source.schema.names)
 
-    def batches(
-        self, template: Template | None = None, salt: bytes | None = None
-    ) -> Iterator[Identified]:
-        """By default, under the job's own template and identity."""
-        template, salt = template or self.job.template, salt or digest(self.job.identity())
-        prompted, seen = self.columns_of(template), Seen()
+    def batches(self, prompt: str | None = None, salt: bytes | None = None) -> Iterator[Identified]:
+        """By default, under the job's own prompt and identity."""
+        template, salt = (
+            self._template(prompt or self.job.prompt),
+            salt or digest(self.job.identity()),
+        )
+        prompted, seen = template.columns(self.source.schema.names), Seen()
         attached = self._attacher.columns if self._attacher else []
-        columns = list(dict.fromkeys([*prompted, *self._validated, *attached]))
+        columns = list(dict.fromkeys([*prompted, *self._validated, *attached, ROW_FAULT]))
         most = _BATCH_ROWS_WITH_FILES if attached else _BATCH_ROWS
         for table in self.source.batches(columns, rows_per_chunk(self.source.row_bytes, most)):
-            prompts = template.render_all(table.select(prompted)) or [template.render({})] * len(
-                table
-            )
+            prompts = template.render_all(table.select(prompted))
             extras = self._extras(table, prompts) if self._validated or attached else None
+            if (faults := table[ROW_FAULT]).null_count < len(table):
+                pairs = zip(faults.to_pylist(), prompts, strict=True)
+                prompts = [Failure(Kind.INPUT, fault) if fault else text for fault, text in pairs]
             fingerprints = _fingerprints(salt, prompts, extras)
             halves = np.frombuffer(fingerprints, "<u8").reshape(-1, 2)
             ordinals = np.zeros(len(table), np.uint64)
@@ -81,6 +86,9 @@ class Reader:
                 halves[:, 1] ^= ordinals
             ids = np.frombuffer(fingerprints, ID)
             yield Identified(table[ROW_INDEX].to_numpy(), ids, prompts, extras, ordinals > 0)
+
+    def _template(self, prompt: str) -> Template:
+        return Template(prompt, alone=self._attacher is None)
 
     def _extras(self, table: pa.Table, prompts: list[str | Failure]) -> list[Extras]:
         """A row whose attachment fails gets that failure in place of its prompt."""

@@ -13,7 +13,6 @@ from rowcall.engine.identify import NO_ID, Identified, Reader
 from rowcall.engine.row import Row
 from rowcall.engine.seen import Seen
 from rowcall.errors import Failure, Kind
-from rowcall.job import Template
 from rowcall.storage import ANSWERED, FAILED, ID, ID_BYTES, TROUBLED, UNASKED, Index
 
 # Which rows of a batch to send, given their input indices and their standing in the ledger.
@@ -63,7 +62,7 @@ class Plan:
         reader: Reader,
         index: Index,
         select: Selector = unanswered,
-        wording: Template | None = None,
+        wording: str | None = None,
     ) -> None:
         """With `wording`, a retry words rows anew, while they keep the ids of the job itself."""
         self.source = reader.source
@@ -72,7 +71,8 @@ class Plan:
         self.due = self.skipped = self._walked = 0
         self.complete = False  # whether every due row has been handed out
         self._unaskable = [pa.array([], pa.string()).dictionary_encode()]
-        self._index, self._select = index, select
+        self._index: Index | None = index
+        self._select = select
         self._handed_out = Seen() if reader.job.dedupe else None
         self._batches = reader.batches()
         self._wordings: Iterator[Identified | None] = (
@@ -81,7 +81,7 @@ class Plan:
 
     def step(self) -> Step | None:
         """The next batch, or None at the end of the input."""
-        if (batch := self._walk()) is None:
+        if self._index is None or (batch := self._walk()) is None:
             self.complete = True
             return None
         standing = self._index.standing(batch.ids)
@@ -103,8 +103,7 @@ class Plan:
 
     def finish(self) -> pa.ChunkedArray:
         """Walk what is left. Returns why each row cannot be asked, or null if it can."""
-        del self._index  # it is large, and publishing has no use for it
-        self._handed_out = None
+        self._index = self._handed_out = None  # they are large, and publishing has no use for them
         while self._walk():
             pass
         return pa.chunked_array(self._unaskable)

@@ -23,17 +23,19 @@ class InputChanged(Paused):
         super().__init__("The input changed during the run. All answers so far are kept.")
 
 
-def publish(plan: Plan, job: Job, columns: Columns, published: Published) -> Summary:
-    """Stream the tables into place, and return their counts."""
+def publish(
+    plan: Plan, ids: np.ndarray, job: Job, columns: Columns, published: Published
+) -> Summary:
+    """Stream the tables into place, and return their counts. `ids` has each row's answer."""
     source, ledger, unaskable = plan.source, published.ledger, plan.finish()
     rows = rows_per_chunk(source.row_bytes + ledger.record_bytes(), 65_536)
-    summary, start = Summary(rows=source.rows), 0
+    summary, start = Summary(rows=source.rows, left_out=source.left_out), 0
     with ExitStack() as stack:
         results = _Sheet(stack, published.results, columns.results)
         errors = _Sheet(stack, published.errors, columns.errors)
         chances = _Sheet(stack, published.probabilities, None)
         incidents = _Sheet(stack, published.security_log, None)
-        stretches = outcomes(ledger, plan.ids, rows)
+        stretches = outcomes(ledger, ids, rows)
         for inputs, found in zip(source.batches(columns.read, rows), stretches, strict=True):
             settled = _settle(found.rows, unaskable.slice(start, len(inputs)).cast(pa.string()))
             results.write(columns.results_of(inputs, settled))
@@ -43,7 +45,7 @@ def publish(plan: Plan, job: Job, columns: Columns, published: Published) -> Sum
             if job.gives_probabilities:
                 chances.write(_probabilities(inputs, settled, job))
             _count(summary, inputs, settled, plan.first_asked[start : start + len(inputs)])
-            _add_spending(summary, found.records)
+            add_spending(summary, found.records)
             start += len(inputs)
         # Rows are matched to their ids by position, which holds only if both passes saw one input.
         if source.changed():
@@ -90,7 +92,7 @@ def _incidents(inputs: pa.Table, records: pa.Table, start: int) -> pa.Table:
     return pa.table({"_index": indices, "at": owners["at"], "model": owners["model"]} | details)
 
 
-def _add_spending(summary: Summary, records: pa.Table) -> None:
+def add_spending(summary: Summary, records: pa.Table) -> None:
     billed = records.filter(records["model"].is_valid())
     billed = billed.append_column("priced", billed["cost"].is_valid())
     sums = [(name, "sum") for name in (*TOKENS, "cost")]

@@ -4,27 +4,29 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable
-from dataclasses import asdict
+from collections.abc import Callable
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from rowcall import providers
 from rowcall.engine.budget import Account
 from rowcall.engine.changes import Change, LastRun
 from rowcall.engine.crew import Crew, LocalCrew, unwritable
+from rowcall.engine.foreman import Foreman
+from rowcall.engine.packing import choose_size
 from rowcall.engine.plan import Plan, Selector, unanswered
 from rowcall.engine.presence import present
-from rowcall.engine.progress import Progress
+from rowcall.engine.progress import Progress, Tally
 from rowcall.engine.publish import InputChanged, publish
 from rowcall.engine.published import Published
 from rowcall.engine.retry import Retry
-from rowcall.engine.row import Row
 from rowcall.engine.subject import Subject
-from rowcall.engine.summary import Spending, Summary
+from rowcall.engine.summary import Packing, Summary
 from rowcall.errors import JobError, Paused
-from rowcall.job import Job, digest
-from rowcall.providers import Usage
+from rowcall.job import Job
 from rowcall.storage import Index, Location, hold, seal_leftovers
+
+if TYPE_CHECKING:
+    from rowcall.engine.cascade.stage import Stage
 
 
 class Run:
@@ -42,36 +44,42 @@ class Run:
     ) -> None:
         self._began = time.monotonic()
         self.job, self.asked = job, retry.asked if retry else job
-        self._retry, self._crew = retry, crew or LocalCrew()
+        self._retry, self._new_budget = retry, new_budget
         self.published = Published(Location(job.output), name or ("sample" if sample else None))
         self.ledger = self.published.ledger
         self.subject = Subject(job, self.published, sample)
-        self._wording = self.asked.template if self.asked.prompt != job.prompt else None
+        self._wording = self.asked.prompt if self.asked.prompt != job.prompt else None
         if self._wording:
             self.subject.reader.columns_of(self._wording)
-        self._new_budget = new_budget
+        self._crew = crew or LocalCrew()
         self._crew.check(self.asked)
+        self._foreman = Foreman(self._crew, self.ledger)
+        self._cascade: Stage | None = None
+        if job.cascade:
+            from rowcall.engine.cascade import stage  # it imports scipy
+
+            self._cascade = stage.Stage(job, self.subject, self.published, self._crew)
         self._plan: Plan | None = None
+        self._packing: Packing | None = None
+        self._trial = Tally()  # rows asked before the plan, which are not the input's own
         self._activity = "reading the ledger"
-        self._interrupted = False
-        self._paused: Paused | None = None
-        self._working: asyncio.Task[None] | None = None
 
     def progress(self) -> Progress:
+        tally = self._tally() if self._plan else Tally(usage=self._crew.tally.usage)
         skipped = self._plan.skipped if self._plan else 0
+        if self._cascade and not self._activity:
+            return self._cascade.progress(skipped)
         activity = self._activity or self._crew.activity
-        return Progress(self.subject.source.rows, skipped, self._crew.tally, activity)
+        return Progress(self.subject.source.rows, skipped, tally, activity)
 
     def interrupt(self) -> None:
         """Send nothing more, keep the requests in flight, and publish."""
-        self._interrupted, self._activity = True, "waiting for the requests in flight"
-        self._crew.stop()
+        self._activity = "waiting for the requests in flight"
+        self._foreman.interrupt()
 
     def abandon(self) -> None:
         """Give up the requests in flight too."""
-        self.interrupt()
-        if self._working:
-            self._working.cancel()
+        self._foreman.abandon()
 
     async def execute(self, approve: Callable[[Change], None]) -> Summary:
         """Do the run and return its summary, also when it was paused or interrupted.
@@ -81,13 +89,18 @@ class Run:
         """
         try:
             async with (
-                hold(self.ledger, self._pause),
+                hold(self.ledger, self._foreman.pause),
                 present(self.ledger, self.progress, self.interrupt),
             ):
                 await asyncio.to_thread(self._open)
                 await self._crew.recover(self.ledger)
-                self._plan = plan = await asyncio.to_thread(self._make_plan, approve)
-                await self._work(plan)
+                index, select = await asyncio.to_thread(self._prepare, approve)
+                if self.job.pack == "auto" and not self._retry:
+                    await self._foreman.oversee(self._try_packs())
+                    index = await asyncio.to_thread(Index, self.ledger)
+                self._plan = plan = Plan(self.subject.reader, index, select, self._wording)
+                del index  # it is large, and the plan lets go of it before publishing
+                await self._foreman.oversee(self._work(plan))
                 self._activity = "writing the results"
                 return await asyncio.to_thread(self._conclude, plan)
         except OSError as error:
@@ -101,7 +114,7 @@ class Run:
         if self._new_budget:
             self.published.account.delete()
 
-    def _make_plan(self, approve: Callable[[Change], None]) -> Plan:
+    def _prepare(self, approve: Callable[[Change], None]) -> tuple[Index, Selector]:
         index = Index(self.ledger)
         select: Selector = unanswered
         if self._retry:
@@ -113,44 +126,33 @@ class Run:
         elif change := self._last.change(self.subject.reader, index):
             approve(change)
         self._last.remember(self.job)
-        return Plan(self.subject.reader, index, select, self._wording)
+        if self.asked.budget:
+            self._foreman.account = Account(self.asked.budget, self.published.account)
+        return index, select
+
+    async def _try_packs(self) -> None:
+        self._activity, rows = "trying sizes of pack", self.subject.source.rows
+        try:
+            self._packing = await choose_size(self.job, rows, self.published, self._foreman.ask)
+        finally:
+            self._trial.add(self._crew.tally)
 
     async def _work(self, plan: Plan) -> None:
-        asking = self.asked.asking()
-        settings = digest(asking).hex()[:8]
-        await asyncio.to_thread(self.ledger.set_note, "settings", settings, asking)
-        budget = self.asked.budget
-        account = (
-            await asyncio.to_thread(Account, budget, self.published.account) if budget else None
-        )
-        if self._interrupted:
+        foreman, job = self._foreman, self.asked
+        if foreman.stopped:
             return
         self._activity = ""
-        work = self._crew.work(self.asked, settings, self.ledger, self._due(plan), account)
-        self._working = asyncio.create_task(work)
-        try:
-            await self._working
-        except Paused as paused:
-            self._paused = self._paused or paused
-        except asyncio.CancelledError:
-            if not self._interrupted:
-                raise
+        if self._packing:
+            job = job.model_copy(update={"pack": self._packing.size})
+        if self._cascade and not self._retry:
+            settings = await asyncio.to_thread(foreman.note_settings, job)
+            await self._cascade.work(plan, settings, foreman.account, lambda: foreman.stopped)
+        else:
+            await foreman.ask_all(job, plan.next_rows)
 
-    async def _due(self, plan: Plan) -> AsyncIterator[list[Row]]:
-        while not (self._interrupted or self._paused):
-            try:
-                rows = await asyncio.to_thread(plan.next_rows)
-            except JobError as broken:
-                self._paused = Paused(str(broken))
-                return
-            if rows is None:
-                return
-            if rows:
-                yield rows
-
-    def _pause(self, cause: Paused) -> None:
-        self._paused = self._paused or cause
-        self._crew.stop(cause)
+    def _tally(self) -> Tally:
+        tally = self._crew.tally
+        return Tally(tally.ok - self._trial.ok, tally.failed - self._trial.failed, tally.usage)
 
     def _conclude(self, plan: Plan) -> Summary:
         try:
@@ -159,26 +161,21 @@ class Run:
             if not plan.due:
                 raise
             raise Paused(f"{broken} All answers so far are kept.") from broken
-        tally = self._crew.tally
-        spent = asdict(tally.usage) | {"cost": tally.usage.cost_usd}
-        done = {name: spent[name] for name in Spending.model_fields}
-        summary.run = summary.run.model_copy(update=done | {"ok": tally.ok, "failed": tally.failed})
+        tally, paused = self._tally(), self._foreman.paused
         unfinished = summary.pending or plan.due > tally.ok + tally.failed or not plan.complete
-        if self._interrupted:
+        if self._foreman.interrupted:
             summary.outcome = "interrupted"
-        elif self._paused and unfinished:
-            summary.outcome, summary.reason = "paused", str(self._paused)
+        elif paused and unfinished:
+            summary.outcome, summary.reason = "paused", str(paused)
         else:
             summary.outcome = "finished" if summary.within(self.asked.tolerate) else "failed"
             if self._retry:
                 self._retry.finished(self.ledger)
             if not summary.pending:
                 self.published.account.delete()
+        summary.describe(self.job, tally)
+        summary.packing = self._packing
         summary.settings = {name: self.ledger.note("settings", name) for name in summary.settings}
-        if summary.cached_tokens and (price := providers.price_of(self.job.model)):
-            cached = Usage(summary.cached_tokens, cached_tokens=summary.cached_tokens)
-            summary.saved_by_caching = price.of(Usage(summary.cached_tokens)) - price.of(cached)
-        summary.job = self.job.public()
         summary.seconds = round(time.monotonic() - self._began, 3)
         summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
         self.published.summary_file.write_json(summary.model_dump(mode="json"))
@@ -188,9 +185,12 @@ class Run:
         """Publish the input as it is now, which may not be the one that was planned."""
         subject = self.subject
         if subject.source.changed():
-            self._paused = self._paused or InputChanged()
+            self._foreman.paused = self._foreman.paused or InputChanged()
             subject.reopen()
             plan = Plan(subject.reader, Index(self.ledger, ()))
-        summary = publish(plan, self.job, subject.columns, self.published)
+        ids = self._cascade.published_ids(plan) if self._cascade else plan.ids
+        summary = publish(plan, ids, self.job, subject.columns, self.published)
+        if self._cascade:
+            self._cascade.add_to(summary, plan)
         summary.run.dropped = self._last.dropped(self.job, plan.ids)
         return summary

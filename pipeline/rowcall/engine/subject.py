@@ -8,7 +8,7 @@ from rowcall.engine.identify import Reader
 from rowcall.engine.published import Published
 from rowcall.errors import JobError
 from rowcall.job import Job
-from rowcall.storage import Location, Source
+from rowcall.storage import Location, Reading, Source
 
 
 class Subject:
@@ -17,9 +17,7 @@ class Subject:
     def __init__(self, job: Job, published: Published, sample: int | None = None) -> None:
         self.job, self._ledger, self._sample = job, published.ledger, sample
         self._kept = self._ledger.root / "accumulated.parquet"
-        source = Source(
-            Location(job.input), self._ledger.output, None if job.accumulate else sample
-        )
+        source = self._open(Location(job.input), job.read, None if job.accumulate else sample)
         for file in (published.results, published.errors):
             if source.reads(file):
                 raise JobError(f"It would overwrite the input {file}. Choose another.", "output")
@@ -30,10 +28,23 @@ class Subject:
         if self.job.accumulate and self.job.key:
             into = into or self._kept
             accumulate(self.source, self.job.key, self._kept, into)
-            self._read(Source(into, into, self._sample))
+            self.accumulated(into)
+
+    def accumulated(self, file: Location | None = None) -> Subject:
+        """Read the rows kept so far, if the job accumulates."""
+        if self.job.accumulate:
+            self._read(self._open(file or self._kept, Reading(), self._sample))
+        return self
 
     def reopen(self) -> None:
         self._read(self.source.reopened())
+
+    def _open(self, where: Location, reading: Reading, sample: int | None) -> Source:
+        job = self.job
+        named = [job.key, *(job.keep or ()), *(attach.column for attach in job.attach)]
+        named += [*(job.validator_columns or ()), *sorted(job.template.variables)]
+        wanted = [name for name in named if name]
+        return Source(where, self._ledger.output, sample, reading=reading, wanted=wanted)
 
     def _read(self, source: Source) -> None:
         self.source = source

@@ -6,6 +6,11 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from rowcall import providers
+from rowcall.engine.cascade import Findings
+from rowcall.engine.progress import Tally
+from rowcall.job import Job
+from rowcall.providers import Usage
 from rowcall.storage import TOKENS
 
 
@@ -39,6 +44,15 @@ class ThisRun(Spending):
     dropped: int = 0  # rows of the previous results that the input no longer has
 
 
+class Packing(BaseModel):
+    """What `pack: auto` found."""
+
+    size: int
+    sample: int = 0  # rows tried; none if the input is too small to be worth it
+    self_agreement: float | None = None  # between two rounds of single requests
+    agreement: dict[int, float] = {}  # with the first of those rounds, by size
+
+
 class Summary(Spending):
     """Counts, tokens and cost are those of the whole table; `run` has this run's part."""
 
@@ -53,9 +67,22 @@ class Summary(Spending):
     failures: dict[str, FailureGroup] = {}
     models: dict[str, Spending] = {}
     saved_by_caching: float | None = None  # in US dollars, by the model's price
+    left_out: int = 0  # rows of another job's output that are not ok, and so no part of the input
+    packing: Packing | None = None
+    cascade: Findings | None = None
     run: ThisRun = ThisRun()
     settings: dict[str, Any] = {}  # what each value of `_settings` stands for
     job: dict[str, Any] = {}
+
+    def describe(self, job: Job, tally: Tally) -> None:
+        """Add what the tables do not hold: the job, and the work of this run."""
+        self.job, usage = job.public(), tally.usage
+        done = {name: getattr(usage, name) for name in TOKENS}
+        done |= {"cost": usage.cost_usd, "ok": tally.ok, "failed": tally.failed}
+        self.run = self.run.model_copy(update=done)
+        if (cached := self.cached_tokens) and (price := providers.price_of(job.model)):
+            uncached = price.of(Usage(cached))
+            self.saved_by_caching = uncached - price.of(Usage(cached, cached_tokens=cached))
 
     def within(self, tolerate: float) -> bool:
         """Whether failures are few enough, in the table and among the rows first asked now."""

@@ -2,6 +2,7 @@
 
 from rowcall.job.attach import DEFAULT_MAX_SIDE, Attach
 from rowcall.job.budget import Budget
+from rowcall.job.cascade import Cascade
 from rowcall.job.file import JobFile, explain, job_from
 from rowcall.job.job import Job, digest
 from rowcall.job.judging import Judging
@@ -13,6 +14,7 @@ __all__ = [
     "DEFAULT_MAX_SIDE",
     "Attach",
     "Budget",
+    "Cascade",
     "Job",
     "JobFile",
     "Judging",

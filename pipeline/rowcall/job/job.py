@@ -7,26 +7,30 @@ import os
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import orjson
 from pydantic import Field, field_validator, model_validator
 
 from rowcall import providers
-from rowcall.errors import Failure, JobError, Kind
+from rowcall.errors import Failure, JobError, Kind, within
 from rowcall.flow import Limits
 from rowcall.job.asking import Example
 from rowcall.job.attach import Attach
 from rowcall.job.budget import Budget
+from rowcall.job.cascade import Cascade
 from rowcall.job.judging import Judging
 from rowcall.job.schedule import Schedule
 from rowcall.job.template import Template
+from rowcall.providers import Request
+from rowcall.storage import Reading
 
 
 class Job(Judging):
     """The settings of a job file. docs/job-file.md explains each."""
 
     input: str = Field(min_length=1, description="A file, a folder or a glob.")
+    read: Reading = Field(Reading(), description="How the input is read; all optional.")
     output: str = Field(min_length=1, description="The folder for the results and the ledger.")
     key: str | None = Field(None, description="A column that names a row in the error table.")
     keep: list[str] | None = Field(None, description="Input columns to carry over; default all.")
@@ -40,6 +44,10 @@ class Job(Judging):
     budget: Budget | None = Field(None, description="The most that the job may spend.")
     pause_on: list[Kind] = Field([], description="Pause at the first failure of these kinds.")
     dedupe: bool = Field(False, description="Send equal requests once.")
+    pack: Annotated[int, Field(ge=1, le=200)] | Literal["auto"] = Field(
+        1, description="Rows in one request, or `auto` to find how many do no harm."
+    )
+    cascade: Cascade | None = Field(None, description="Let a cheap stage answer the easy rows.")
     schedule: Schedule | None = Field(None, description="When `rowcall schedule` runs the job.")
     accumulate: bool = Field(False, description="Keep rows that leave the input, by `key`.")
     mode: Literal["live", "batch"] = Field("live", description="`batch` is slower and half price.")
@@ -55,22 +63,43 @@ class Job(Judging):
         if self.accumulate and not self.key:
             raise JobError("Add `key`, the column by which a row replaces another.", "accumulate")
         for setting, model in self.models.items():
-            if self.budget and self.budget.unit == "usd" and not providers.price_of(model):
+            if self.budget and self.budget.amount(providers.worst_case(model, Request([]))) is None:
                 raise JobError(
                     f"The price of {model.name} is not known. Give it, per million tokens, as "
                     f"{setting}.price: {{input: 0.5, output: 2}}, or set the budget in tokens.",
                     "budget",
                 )
+            with within(setting):
+                if self.attach:
+                    providers.check(model, self.requested_shape, attachments=True)
+        if self.cascade:
+            with within("cascade"):
+                self.cascade.check(self.shape)
+        if self.pack != 1:
+            self._check_packing()
         return self
+
+    def _check_packing(self) -> None:
+        alone = ("tools", "attach", "history", "on_request_start", "on_request_end")
+        clashes = [f"`{name}`" for name in alone if getattr(self, name)]
+        clashes += ["probabilities"] * bool(self.gives_probabilities or self.model.logprobs)
+        clashes += ["a decision model"] * self.model.decides
+        if clashes:
+            raise JobError(f"Rows with {clashes[0]} need a request each. Remove `pack`.", "pack")
+        if self.pack == "auto" and self.cascade:
+            raise JobError("Its trial would spend what the cascade saves. Give a number.", "pack")
+        if self.pack == "auto" and self.shape is None:
+            raise JobError("`auto` compares answers, so it needs `fields`. Give a number.", "pack")
 
     @cached_property
     def template(self) -> Template:
-        return Template(self.prompt)
+        return Template(self.prompt, alone=False)
 
     def identity(self) -> dict[str, Any]:
         """The template and the attachments are not here: each row's fingerprint takes them in."""
         values: dict[str, Any] = {
             "revision": self.revision,
+            "pack": self.pack != 1 and self.pack,
             "max_side": [attach.max_side for attach in self.attach if attach.max_side],
         }
         if (

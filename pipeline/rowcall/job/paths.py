@@ -19,12 +19,19 @@ def anchor(settings: dict[str, Any], folder: Path) -> None:
     for holder, name in places:
         if isinstance(holder, dict) and isinstance(path := holder.get(name), str | Path) and path:
             holder[name] = _absolute(str(path), folder)
-    for setting in ("model", "fallback"):
-        match settings.get(setting):
+    cascade: Any = settings.get("cascade")
+    models = [
+        (settings, "model"),
+        (settings, "fallback"),
+        (cascade, "model"),
+        (cascade, "embeddings"),
+    ]
+    for holder, setting in models:
+        match isinstance(holder, dict) and holder.get(setting):
             case str(short) if short.startswith("local/"):
-                settings[setting] = f"local/{resolve_name(short.removeprefix('local/'), folder)}"
+                holder[setting] = f"local/{resolve_name(short.removeprefix('local/'), folder)}"
             case {"provider": "local", "name": str(name)}:
-                settings[setting]["name"] = resolve_name(name, folder)
+                holder[setting]["name"] = resolve_name(name, folder)
 
 
 def _absolute(path: str, folder: Path) -> str:
