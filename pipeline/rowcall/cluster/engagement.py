@@ -103,9 +103,9 @@ class Engagement:
             async with asyncio.timeout(SLICE_S), self._feeding:
                 await self._shared.wait()
                 began = time.monotonic()
-                for row in rows:
-                    await self.executor.launch(row, journal, report.tally, group)
-                    report.taken += 1
+                for pack in self.executor.packs(rows):
+                    await self.executor.launch(pack, journal, report.tally, group)
+                    report.taken += len(pack)
         self._fed_at = time.monotonic()
         report.fed_s = self._fed_at - began
 
