@@ -132,9 +132,10 @@ def test_usage_is_totalled_and_priced():
         "output_tokens": 20,
         "output_tokens_details": {"thinking_tokens": 5},
     }
+    written = Usage(100, 20, 60, 5, pytest.approx((30 * 2 + 10 * 2.5 + 60 + 200) / 1e6), 10)
     content = [{"type": "thinking", "thinking": "Hm"}, {"type": "text", "text": "a"}]
     assert decode("anthropic", {"content": content, "usage": used}, price=price) == Reply(
-        "a", "m", expected
+        "a", "m", written, reasoning="Hm"
     )
 
 

@@ -1,6 +1,13 @@
 """Models behind one interface: describe one with `Model`, `connect`, then `send` requests."""
 
 from rowcall.providers.addresses import is_loopback, public_address
+from rowcall.providers.catalog import (
+    ModelInfo,
+    apple_health,
+    check_model,
+    describe_model,
+    list_models,
+)
 from rowcall.providers.endpoints import check, check_key, connect
 from rowcall.providers.exchange import (
     Accounting,
@@ -39,6 +46,7 @@ __all__ = [
     "Message",
     "Meter",
     "Model",
+    "ModelInfo",
     "Price",
     "Question",
     "Reply",
@@ -49,14 +57,18 @@ __all__ = [
     "Unreachable",
     "Usage",
     "api_of",
+    "apple_health",
     "caches_prefix",
     "check",
     "check_key",
+    "check_model",
     "connect",
+    "describe_model",
     "effective_settings",
     "estimate_tokens",
     "is_loopback",
     "key_variable",
+    "list_models",
     "preview",
     "price_of",
     "public_address",

@@ -9,20 +9,16 @@ from typing import Any
 
 import orjson
 
-from rowcall.providers import content
+from rowcall.providers import content, fallbacks
 from rowcall.providers.content import Json, count, objects_in, text_of
 from rowcall.providers.exchange import Attachment, Message, Reply, Request, ToolCall, Usage
 from rowcall.providers.limits import ANTHROPIC_GAUGES
-from rowcall.providers.price import Price
 from rowcall.providers.settings import SAMPLING, SAMPLING_ENDED, effective_settings
 from rowcall.providers.streams import MessagesStream
-from rowcall.providers.tariffs import price_of
 from rowcall.providers.wire import Wire
 from rowcall.schema import Shape
 
 _SAMPLING_VERSION = "2023-06-01"
-_FALLBACK_BETA = "server-side-fallback-2026-07-01"
-_MOST_FALLBACKS = 3
 _TOOL = "answer"
 _CUT_SHORT = ("max_tokens", "model_context_window_exceeded", "pause_turn")
 # A little under the least that any model caches, as a mark on too short a prefix costs nothing.
@@ -45,7 +41,7 @@ class MessagesWire(Wire):
         samples = not effective_settings(model).keys().isdisjoint(SAMPLING)
         version = model.api_version or (_SAMPLING_VERSION if samples else SAMPLING_ENDED)
         headers = {"anthropic-version": version}
-        if betas := [*(model.betas or ()), *([_FALLBACK_BETA] if model.fallbacks else ())]:
+        if betas := [*(model.betas or ()), *([fallbacks.BETA] if model.fallbacks else ())]:
             headers["anthropic-beta"] = ",".join(dict.fromkeys(betas))
         return headers | super().headers()
 
@@ -180,8 +176,10 @@ class MessagesWire(Wire):
             _read_blocks(reply, blocks, _answer_tool(request))
         else:
             reply.text = text_of(blocks)
-        if reply.calls:
-            reply.native = {self.api: blocks}
+        if reply.calls:  # a call that is void has no result, so it cannot be sent back
+            ids = {call.id for call in reply.calls}
+            kept = [block for block in blocks if block["type"] != "tool_use" or block["id"] in ids]
+            reply.native = {self.api: kept}
         if stop == "refusal":
             details = data.get("stop_details")
             reply.stop, reply.reason = "refusal", _explain_refusal(details)
@@ -192,40 +190,23 @@ class MessagesWire(Wire):
         return reply
 
     def _usage(self, used: Any) -> Usage:
-        if not self.model.fallbacks:
+        if not (self._chain and type(used) is dict):
             return _usage(used)
-        # The top-level counts leave out the models that refused.
-        attempts = objects_in(used.get("iterations") if type(used) is dict else None) or [used]
-        total, prices = Usage(), []
-        for attempt in attempts:
-            name = attempt.get("model") if type(attempt) is dict else None
-            prices.append(price := self._price_for(str(name or self.model.name)))
-            usage = _usage(attempt)
-            usage.cost_usd = price.of(usage) if price and usage.input_tokens else None
-            total.add(usage)
-        return total if all(prices) else replace(total, cost_usd=None)
+        tries = objects_in(used.get("iterations")) or [used]  # the totals are the last try's only
+        return self._chain.bill(
+            [(str(t.get("model") or self.model.name), _usage(t)) for t in tries]
+        )
 
     def cost_of(self, usage: Usage) -> float | None:
-        return None if self.model.fallbacks else super().cost_of(usage)  # `_usage` has tried
+        return None if self._chain else super().cost_of(usage)
 
     def worst_case(self, request: Request) -> Usage:
         once = super().worst_case(request)
-        if not self.model.fallbacks:
-            return once
-        prices = self._chain_prices
-        costs = [p.at_most(once.input_tokens, once.output_tokens) for p in prices if p]
-        cost = sum(costs) if all(prices) else None
-        return Usage(once.input_tokens * len(prices), once.output_tokens * len(prices), 0, 0, cost)
+        return self._chain.worst_case(once) if self._chain else once
 
     @cached_property
-    def _chain_prices(self) -> list[Price | None]:
-        """Of each model that may be tried. Anthropic does not say which `default` stands for."""
-        if type(chain := self.model.fallbacks) is list:
-            return [self.price, *map(self._price_for, chain)]
-        return [self.price, *[self.model.price] * _MOST_FALLBACKS]
-
-    def _price_for(self, name: str) -> Price | None:
-        return price_of(self.model.model_copy(update={"name": name}))
+    def _chain(self) -> fallbacks.Chain | None:
+        return fallbacks.Chain(self.model) if self.model.fallbacks else None
 
 
 def _answer_tool(request: Request) -> str:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from abc import ABC, abstractmethod
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, NamedTuple
@@ -11,7 +10,7 @@ import orjson
 
 from rowcall.errors import Failure, Kind, Paused, Throttled
 from rowcall.providers import addresses, secrets
-from rowcall.providers.content import Json, parse
+from rowcall.providers.content import Json, parse, split_thought
 from rowcall.providers.exchange import Message, Reply, Request, Usage
 from rowcall.providers.failures import Complaint, Trouble, classify, read_complaint
 from rowcall.providers.families import family_of
@@ -33,9 +32,6 @@ _FRAME_TOKENS = 128  # the most that a chat template adds
 _TOOL_PROMPT_TOKENS = 1024  # and the most that a vendor adds to explain tools or a schema
 CACHED_FROM_TOKENS = 800  # a little under the true 1,024, since sizes are guesses
 _MAX_NAME_CHARS = 200
-_OPENED_THOUGHT = re.compile(r"\s*<think>.*?(</think>\s*|\Z)", re.DOTALL)
-# Some chat templates open the block themselves. A JSON string cannot hold these line breaks.
-_THOUGHT_END = re.compile(r"((\A|\n)</think>|</think>\n)\s*")
 
 _REMEDIES = {
     Trouble.CREDIT: "The account is out of credit or over its spending limit. Top it up.",
@@ -229,7 +225,7 @@ class Wire(ABC):
         if type(answered_by) is str and 0 < len(answered_by) <= _MAX_NAME_CHARS:
             reply.model = answered_by
         if "think>" in reply.text:
-            thought, reply.text = _split_thought(reply.text)
+            thought, reply.text = split_thought(reply.text)
             reply.reasoning = reply.reasoning or thought
         if reply.reason:
             reply.reason = self.scrub(reply.reason)
@@ -267,17 +263,6 @@ class Wire(ABC):
         if self._key_origin:
             return f"Check that the API key in {self._key_origin} is valid for this model."
         return "No API key was sent. Name the variable that holds one in model.api_key_env."
-
-
-def _split_thought(text: str) -> tuple[str, str]:
-    """Part the answer from reasoning that a server left in front of it."""
-    end = _OPENED_THOUGHT.match(text)
-    if end is None:
-        end = _THOUGHT_END.search(text)
-        if end is None or "<think>" in text[: end.start()]:
-            return "", text
-    thought = text[: end.end()].strip().removeprefix("<think>").removesuffix("</think>")
-    return thought.strip(), text[end.end() :]
 
 
 def _merge(ours: Json, theirs: Json) -> Json:

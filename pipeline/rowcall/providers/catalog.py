@@ -1,0 +1,204 @@
+"""Asking a provider which models it has, and what they can do. No model is called."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from rowcall.errors import JobError, suggest
+from rowcall.providers import addresses
+from rowcall.providers.content import Json, count, objects_in
+from rowcall.providers.failures import Trouble, read_complaint
+from rowcall.providers.families import names_decision_model
+from rowcall.providers.keys import read_key
+from rowcall.providers.model import Model
+from rowcall.providers.objections import check_settings
+from rowcall.providers.remote import wire_for
+
+_TIMEOUT_S = 20
+_MOST_PAGES = 20
+_MOST_NAMES_SHOWN = 20
+_APPLE_REMEDIES = {
+    "deviceNotEligible": "This Mac cannot run it.",
+    "appleIntelligenceNotEnabled": "Turn on Apple Intelligence in System Settings.",
+    "modelNotReady": "It is still downloading. Try again later.",
+}
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """What a provider says of a model. What it does not say is empty or None."""
+
+    name: str
+    capabilities: tuple[str, ...] = ()
+    context_tokens: int | None = None
+    max_tokens: int | None = None
+    details: Json = field(default_factory=dict, repr=False)  # in the provider's own words
+
+    @property
+    def decides(self) -> bool:
+        return "decision" in self.capabilities
+
+
+def list_models(provider: str, *, decision: bool = False, **settings: Any) -> list[ModelInfo]:
+    """A provider's models, or only its decision models. `settings` are those of a `Model`."""
+    models = _Office(Model(provider=provider, name="-", **settings)).listing(decision)
+    return [info for info in models if info.decides or not decision]
+
+
+def describe_model(model: Model) -> ModelInfo:
+    """Raises `JobError` if the provider does not list the model."""
+    office = _Office(model)
+    if model.provider == "apple":
+        return _info(apple_health(model)["model"])
+    if model.provider == "anthropic" and (entry := office.ask(f"/models/{quote(model.name, '')}")):
+        return _info(entry)  # this route also knows aliases
+    listed = {info.name: info for info in office.listing(model.decides)}
+    info = listed.get(model.name) or listed.get(f"{model.name}:latest")
+    if info is None:
+        hint = suggest(model.name, listed) if listed else ""
+        if len(listed) > _MOST_NAMES_SHOWN and hint.startswith("Choose"):
+            hint = f"`rowcall models {model.provider}` lists those that it has."
+        raise JobError(f"{office.address} does not list '{model.name}'. {hint}".strip(), "name")
+    if model.provider == "ollama":
+        shown = office.ask("/api/show", {"model": model.name}) or {}
+        kept = {name: shown[name] for name in ("capabilities", "model_info") if name in shown}
+        return _info(info.details | kept)
+    return info
+
+
+def check_model(model: Model) -> ModelInfo:
+    """Raise `JobError` unless the provider has the model, ready, and it takes these settings."""
+    check_settings(model)
+    info = describe_model(model)
+    if info.details.get("availability") == "unavailable":
+        reason = str(info.details.get("reason"))
+        remedy = _APPLE_REMEDIES.get(reason, f"The bridge says: {reason}.")
+        raise JobError(f"Apple's model is unavailable. {remedy}")
+    if info.details.get("lifecycle") == "retired":
+        raise JobError(f"{model.name} has been retired. Choose another model.", "name")
+    if info.max_tokens and (model.max_tokens or 0) > info.max_tokens:
+        raise JobError(f"{model.name} writes at most {info.max_tokens:,} tokens.", "max_tokens")
+    for setting, capability in _needs(model) if info.capabilities else ():
+        if capability not in info.capabilities:
+            message = f"{model.name} lacks the capability '{capability}'. Change '{setting}'."
+            raise JobError(message, setting)
+    return info
+
+
+def apple_health(model: Model | None = None) -> Json:
+    """The health report of the rtemis-afm bridge, at the model's address or the usual one."""
+    office = _Office(model or Model(provider="apple", name="afm"))
+    health = office.ask("/health", from_root=True) or {}
+    if type(health.get("model")) is not dict:
+        raise JobError(f"The server at {office.address} is not the rtemis-afm bridge.", "base_url")
+    return health
+
+
+def _needs(model: Model) -> Iterator[tuple[str, str]]:
+    """Each setting that needs a capability, in the words of the model's provider."""
+    if model.provider == "anthropic":
+        if model.effort not in (None, "none"):
+            yield "effort", f"effort.{model.effort}"
+        if model.thinking:
+            yield (
+                "thinking",
+                f"thinking.types.{'adaptive' if model.thinking is True else 'enabled'}",
+            )
+    elif model.provider == "ollama":
+        yield "api", "decision" if model.decides else "completion"
+        if model.thinking:
+            yield "thinking", "thinking"
+
+
+class _Office:
+    """The routes of a provider that are not model calls."""
+
+    def __init__(self, model: Model) -> None:
+        if not model.urls:
+            raise JobError("Embedded models have no server to ask. `rowcall plan` checks one.")
+        self._model, self._url = model, model.urls[0]
+        self._wire = wire_for(model, self._url, read_key(model, self._url))
+        self.address = self._wire.address
+
+    def listing(self, decision: bool) -> list[ModelInfo]:
+        provider = self._model.provider
+        query = {"limit": "1000"} if provider == "anthropic" else {}
+        if decision and provider == "openrouter":
+            query["output_modalities"] = "decisions"
+        entries = []
+        for _ in range(_MOST_PAGES):
+            page = self.ask("/api/tags" if provider == "ollama" else "/models", query=query)
+            if page is None:
+                raise JobError(f"{self.address} has no list of models. Check model.base_url.")
+            entries += objects_in(page.get("data") or page.get("models"))
+            if not (page.get("has_more") and page.get("last_id")):
+                break
+            query["after_id"] = page["last_id"]
+        return [_info(entry, decides=provider == "typesafe") for entry in entries]
+
+    def ask(
+        self,
+        route: str,
+        body: Json | None = None,
+        *,
+        query: dict[str, str] | None = None,
+        from_root: bool = False,
+    ) -> Json | None:
+        """A route's reply, or None if there is no such route."""
+        import httpx
+
+        wire, parts = self._wire, urlsplit(self._url)
+        base = parts._replace(path=parts.path.removesuffix("/v1")) if from_root else parts
+        try:
+            response = httpx.request(
+                "POST" if body else "GET",
+                httpx.URL(addresses.join(base.geturl(), route)).copy_merge_params(query or {}),
+                json=body,
+                headers=wire.headers(),
+                timeout=_TIMEOUT_S,
+                trust_env=not addresses.is_loopback(self._url),
+            )
+        except httpx.HTTPError as error:
+            remedy = "Check the network." if self._model.hosted else self._model.vendor.start
+            said = wire.scrub(str(error))
+            raise JobError(f"Cannot reach {self.address}: {said}. {remedy}") from None
+        if response.status_code == httpx.codes.NOT_FOUND:
+            return None
+        if not response.is_success:
+            said = wire.scrub(read_complaint(response.content).message).rstrip(".")
+            remedy = wire.remedy(Trouble.KEY) if response.status_code in (401, 403) else ""
+            message = f"{self.address} answered HTTP {response.status_code}: {said}. {remedy}"
+            raise JobError(message.strip())
+        try:
+            return dict(response.json())
+        except (ValueError, TypeError):
+            raise JobError(f"{self.address} is not a model server. Check model.base_url.") from None
+
+
+def _info(entry: Json, *, decides: bool = False) -> ModelInfo:
+    name = str(entry.get("id") or entry.get("name"))
+    given = entry.get("capabilities")
+    capabilities = [*map(str, given)] if type(given) is list else [*_supported(given)]
+    match entry:
+        case {"architecture": {"output_modalities": list(outputs)}}:  # OpenRouter
+            decides = "decisions" in outputs
+        case _ if not capabilities:
+            decides = decides or names_decision_model(name)
+    facts = entry | (entry["model_info"] if type(entry.get("model_info")) is dict else {})
+    lengths = ("max_input_tokens", "context_length", "context_window", "max_model_len")
+    context = next((count(facts, key) for key in facts if key.endswith(lengths)), 0)
+    capabilities += ["decision"] if decides else []
+    return ModelInfo(
+        name, tuple(capabilities), context or None, count(entry, "max_tokens") or None, entry
+    )
+
+
+def _supported(tree: Any, path: str = "") -> Iterator[str]:
+    """Anthropic's nested capabilities, as dotted names."""
+    for name, branch in tree.items() if type(tree) is dict else ():
+        if name == "supported" and branch:
+            yield path
+        yield from _supported(branch, f"{path}.{name}".lstrip("."))
