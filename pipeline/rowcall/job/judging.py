@@ -129,13 +129,9 @@ class Judging(Asking):
                 f"{decides}, which writes no text. Add `questions` or `fields`.", "model"
             )
         where = "fields" if self.fields else "schema"
-        if not self.questions and (open_fields := decisions.form_of(self.shape).open):
-            reasons = "".join(f"\n  {path}: {reason}" for path, reason in open_fields)
-            raise JobError(
-                f"{decides}, which fills only enums, booleans and lists of enums. Give labels to "
-                f"these fields, remove them, or use a chat model:{reasons}",
-                where,
-            )
+        if not self.questions:
+            with within(where):
+                decisions.form_of(self.shape).require_closed(f"The decision model {model.name}")
         if not any(slot.questions for slot in self.slots):
             raise JobError("Each field has one possible value, so there is nothing to ask.", where)
 

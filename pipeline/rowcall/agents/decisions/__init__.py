@@ -1,6 +1,6 @@
 """Typed questions, and the models that answer them with a probability for every option."""
 
-from rowcall.agents.decisions.decider import Decider
+from rowcall.agents.decisions.decider import Decider, count_questions
 from rowcall.agents.decisions.filling import value_at
 from rowcall.agents.decisions.questions import (
     QuestionSpec,
@@ -9,14 +9,16 @@ from rowcall.agents.decisions.questions import (
     schema_of,
     slots_of,
 )
-from rowcall.agents.decisions.slots import OpenField, Slot, form_of, require_distinct
+from rowcall.agents.decisions.slots import Form, OpenField, Slot, form_of, require_distinct
 
 __all__ = [
     "Decider",
+    "Form",
     "OpenField",
     "QuestionSpec",
     "Slot",
     "as_yaml",
+    "count_questions",
     "form_of",
     "questions_of",
     "require_distinct",

@@ -114,6 +114,12 @@ class Decider:
         return tuple(turns)
 
 
+def count_questions(slots: Sequence[Slot]) -> int:
+    """How many a fill asks before the final of any tournament, on a host with the usual limit."""
+    questions = (question for slot in slots for question in slot.questions.values())
+    return sum(math.ceil(len(each.options) / _SAFE_OPTIONS_PER_CHOICE) for each in questions)
+
+
 async def _ask(request: Request, calls: Sequence[Call], send: Send) -> dict[str, Odds]:
     decided = {}
     for call in calls:

@@ -87,6 +87,13 @@ class Form(NamedTuple):
     slots: list[Slot]
     open: list[OpenField]
 
+    def require_closed(self, who: str) -> None:
+        if reasons := "".join(f"\n  {path}: {reason}" for path, reason in self.open):
+            raise JobError(
+                f"{who} fills only enums, booleans and lists of enums. Give these fields labels, "
+                f"remove them, or use a chat model:{reasons}"
+            )
+
 
 def form_of(shape: Shape) -> Form:
     tree = shape.tree

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from rowcall.engine.subject import Subject
 from rowcall.errors import JobError, suggest
 from rowcall.report.scores.variant import INDEX, Variant
 from rowcall.storage import ROW_INDEX, Location, Source
@@ -41,7 +42,7 @@ class Gold:
                 f"A column `{INDEX}` of row numbers will do."
             )
         where = Location(file if file.startswith("s3://") else os.path.abspath(file))  # noqa: PTH100
-        source = Source(where, variant.published.ledger.output)
+        source = Source(where, variant.published.ledger.output, wanted=[key, *names])
         gold = _table(source, [key, *names], file).drop(ROW_INDEX).unique()
         gold = gold.with_columns(_as_key(gold[key])).drop_nulls(key)
         if len(twice := gold.filter(gold[key].is_duplicated())):
@@ -54,9 +55,8 @@ def _inputs(variant: Variant, names: list[str]) -> pl.DataFrame:
     """Input columns for a variant's rows, whether or not its results keep them."""
     if all(name in variant.kept for name in names):
         return variant.inputs(names)
-    job = variant.job
     try:
-        source = Source(Location(job.input), variant.published.ledger.output)
+        source = Subject(variant.job, variant.published).source
     except JobError as gone:
         missing = next(name for name in names if name not in variant.kept)
         raise JobError(f"The results have no input column '{missing}'. {gone}") from gone
