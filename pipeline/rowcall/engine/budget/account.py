@@ -19,7 +19,7 @@ class Account:
     """Every grant is in the file before it can be used, so after a crash it counts as spent."""
 
     def __init__(self, budget: Budget, file: Location) -> None:
-        self.budget, self._file = budget, file
+        self.budget, self.file = budget, file
         self._stored = file.read_json() or {}
         self._committed: dict[str, int] = self._stored.setdefault(budget.unit, {})
         self._granted: dict[str, int] = {}
@@ -34,12 +34,16 @@ class Account:
     def left(self) -> int:
         return self.budget.limit - self.spent
 
-    async def commit(self, amounts: Mapping[str, int]) -> None:
-        """Set what each named spender has spent or may spend, in all. Raises OSError."""
-        if any(self._committed.get(name, 0) != amount for name, amount in amounts.items()):
-            self._committed |= amounts
+    async def commit(self, amounts: Mapping[str, int], unit: str | None = None) -> None:
+        """Set what each named spender has spent or may spend, in all. Raises OSError.
+
+        `unit` is for a spender that began under an earlier budget, which may have had another.
+        """
+        committed = self._stored.setdefault(unit or self.budget.unit, {})
+        if any(committed.get(name, 0) != amount for name, amount in amounts.items()):
+            committed |= amounts
             async with self._writing:
-                await asyncio.to_thread(self._file.write_json, self._stored)
+                await asyncio.to_thread(self.file.write_json, self._stored)
 
     async def review(self, statements: Mapping[str, Statement]) -> dict[str, int]:
         """Take the live purses' statements, and return each one's total grant.

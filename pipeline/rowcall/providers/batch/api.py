@@ -1,0 +1,205 @@
+"""What the Batch APIs share: one narrow interface, and the HTTP behind it."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import IO, Any, ClassVar, NamedTuple
+
+import httpx
+import orjson
+
+from rowcall.errors import Failure, Kind, Paused, Throttled
+from rowcall.providers import addresses
+from rowcall.providers.content import Json, parse
+from rowcall.providers.exchange import Unreachable
+from rowcall.providers.wire import NOT_THE_PROTOCOL, Wire
+
+_CONNECT_TIMEOUT_S = 20.0
+_QUEUE_FULL = re.compile(r"enqueued token|token_limit_exceeded", re.IGNORECASE)
+_QUEUE_TOKENS = re.compile(r"limit: (\d[\d,]{0,20}) enqueued tokens", re.IGNORECASE)
+
+
+class Missing(Paused):
+    """The server knows no such batch, results or route."""
+
+
+class QueueFull(Throttled):
+    """The provider has no room for a batch now. `tokens` is its limit, if it named one."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        named = _QUEUE_TOKENS.search(message)
+        self.tokens = int(named[1].replace(",", "")) if named else None
+
+
+class Batch(NamedTuple):
+    """A batch as the provider last described it."""
+
+    id: str
+    created_at: float  # by the provider's clock
+    size: int
+    answered: int
+    ended: bool
+    seconds: float = 0  # from its creation to its end
+    checking: bool = False  # it may yet be refused as a whole
+    cancelled: bool = False
+    whole: bool = False  # it ran to its end, so any line that is missing may have been billed
+    upload: str | None = None  # the file that it was made from
+    results: tuple[str, ...] = ()  # the routes that serve its lines
+    refusal: Failure | None = None  # why none of it was run
+
+
+class Line(NamedTuple):
+    """What became of one request that was run: a live call would have had this status and body."""
+
+    name: str
+    status: int
+    body: bytes
+
+
+class BatchApi(ABC):
+    """One vendor's Batch API. No call is ever repeated here: a second `create` is a second bill.
+
+    Calls raise `Unreachable` if nothing was sent, another `Failure` if they went wrong, and
+    `Paused` if they cannot succeed until someone acts.
+    """
+
+    route: ClassVar[str]
+    cursor: ClassVar[str]  # the parameter that turns the pages of the list
+    max_requests: ClassVar[int]
+    max_bytes: ClassVar[int]
+
+    def __init__(self, wire: Wire, base_url: str, *, timeout_s: float) -> None:
+        self.wire, self._base_url = wire, base_url
+        self._client = httpx.AsyncClient(
+            headers={k: v for k, v in wire.headers().items() if k != "content-type"},
+            timeout=httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S),
+            mounts={"all://*" + httpx.URL(base_url).host: None}
+            if addresses.is_loopback(base_url)
+            else None,
+        )
+
+    @abstractmethod
+    def entry(self, name: str, body: bytes) -> bytes:
+        """One request, as the file for `upload` and `create` holds it."""
+
+    @abstractmethod
+    async def upload(self, requests: IO[bytes]) -> str | None:
+        """Do what must come before `create`, all of which is free. Returns the upload's id."""
+
+    @abstractmethod
+    async def create(self, requests: IO[bytes], upload: str | None) -> Batch:
+        """Buy a batch. Raises QueueFull if there is no room for it."""
+
+    @abstractmethod
+    def read_batch(self, data: Any) -> Batch:
+        """Trusts the data's form."""
+
+    @abstractmethod
+    def read_result(self, data: Any) -> tuple[int, Any] | None:
+        """The status and body in a line of results, or None if its request was never run."""
+
+    async def get(self, batch_id: str) -> Batch:
+        return await self.call_for_batch("GET", f"{self.route}/{batch_id}")
+
+    async def cancel(self, batch_id: str) -> None:
+        await self.call("POST", f"{self.route}/{batch_id}/cancel")
+
+    async def newest(self) -> Batch | None:
+        batches, _ = await self._page({"limit": 1})
+        return batches[0] if batches else None
+
+    async def newer_than(self, batch_id: str | None, created_at: float) -> list[Batch]:
+        """The account's batches since that one, which may have been deleted meanwhile."""
+        found: list[Batch] = []
+        more = True
+        while more:
+            page = {self.cursor: found[-1].id} if found else {}
+            batches, more = await self._page({"limit": 100, **page})
+            for batch in batches:
+                if batch.id == batch_id or batch.created_at < created_at:
+                    return found
+                found.append(batch)
+        return found
+
+    async def results(self, batch: Batch) -> AsyncGenerator[Line]:
+        """The lines of an ended batch, in any order. One that cannot be read is left out."""
+        for route in batch.results:
+            async with aclosing(self._lines(route)) as lines:
+                async for text in lines:
+                    try:
+                        data = parse(text)
+                        name, result = str(data["custom_id"]), self.read_result(data)
+                    except NOT_THE_PROTOCOL:
+                        continue
+                    if result:
+                        yield Line(name, result[0], orjson.dumps(result[1]))
+
+    async def close(self) -> None:
+        await self._client.aclose()
+
+    async def call(self, method: str, route: str, **options: Any) -> Json:
+        async with self._exchange(method, route, **options) as response:
+            body = await response.aread()
+        with self.reading():
+            return dict(parse(body))
+
+    async def call_for_batch(self, method: str, route: str, **options: Any) -> Batch:
+        data = await self.call(method, route, **options)
+        with self.reading():
+            return self.read_batch(data)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        try:
+            yield
+        except NOT_THE_PROTOCOL:
+            message = f"The reply from {self.wire.address} is not that of a Batch API."
+            raise Failure(Kind.TRANSPORT, message) from None
+
+    def refusal(self, words: str) -> Failure:
+        words = self.wire.scrub(words)
+        return QueueFull(words) if _QUEUE_FULL.search(words) else Failure(Kind.REJECTED, words)
+
+    async def _page(self, query: Json) -> tuple[list[Batch], bool]:
+        page = await self.call("GET", self.route, query=query)
+        with self.reading():
+            batches = [self.read_batch(data) for data in page["data"]]
+        return batches, bool(batches and page.get("has_more"))
+
+    async def _lines(self, route: str) -> AsyncGenerator[bytes]:
+        # Not httpx's own lines, which also end at U+2028, a character that answers may hold.
+        rest = b""
+        async with self._exchange("GET", route) as response:
+            async for chunk in response.aiter_bytes():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for line in lines:
+                    yield line
+        yield rest
+
+    @asynccontextmanager
+    async def _exchange(
+        self, method: str, route: str, query: Json | None = None, **options: Any
+    ) -> AsyncIterator[httpx.Response]:
+        url = httpx.URL(addresses.join(self._base_url, route)).copy_merge_params(query or {})
+        try:
+            async with self._client.stream(method, url, **options) as response:
+                if not response.is_success:
+                    raise self._error(route, response.status_code, await response.aread())
+                yield response
+        except httpx.HTTPError as error:  # its cause may quote the address with its secrets
+            words = f"{self.wire.address}: {self.wire.scrub(str(error)) or type(error).__name__}"
+            if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+                raise Unreachable(f"Cannot connect to {words}") from None
+            raise Failure(Kind.TRANSPORT, f"No whole reply from {words}") from None
+
+    def _error(self, route: str, status: int, body: bytes) -> Exception:
+        if status in (404, 405, 410):
+            return Missing(f"{self.wire.address} answered HTTP {status} for {route}.")
+        failure = self.wire.decode(status, body)
+        assert isinstance(failure, Failure), "only a 2xx is a reply"
+        full = status < 500 and _QUEUE_FULL.search(str(failure))
+        return QueueFull(str(failure)) if full or isinstance(failure, Throttled) else failure

@@ -1,0 +1,30 @@
+"""From a `Model` to its Batch API."""
+
+from __future__ import annotations
+
+from rowcall.errors import JobError
+from rowcall.providers.batch.anthropic import AnthropicBatches
+from rowcall.providers.batch.api import BatchApi
+from rowcall.providers.batch.openai import OpenAIBatches
+from rowcall.providers.keys import read_key
+from rowcall.providers.model import Model
+from rowcall.providers.remote import wire_for
+
+_APIS: dict[str, type[BatchApi]] = {"openai": OpenAIBatches, "anthropic": AnthropicBatches}
+
+
+def check(model: Model) -> None:
+    """Raise JobError if the model cannot be asked in batches. Needs no network and no key."""
+    if model.provider not in _APIS or model.decides:
+        raise JobError(
+            "Batch mode needs a chat model of the provider openai or anthropic, "
+            f"which {model.provider}/{model.name} is not. Set mode: live."
+        )
+    if len(model.urls) > 1:
+        raise JobError("Batch mode uses one address. Give one, or set mode: live.", "base_url")
+
+
+def connect(model: Model, *, timeout_s: float) -> BatchApi:
+    [url] = model.urls
+    wire = wire_for(model, url, read_key(model, url), batch=True)
+    return _APIS[model.provider](wire, url, timeout_s=timeout_s)
