@@ -9,6 +9,7 @@ import pytest
 
 from rowcall.errors import Failure, Kind
 from rowcall.providers import Attachment, Message, Model, Question, Request, ToolSpec, connect
+from rowcall.providers.streams import OllamaStream
 from rowcall.schema import Shape
 from tests.support.vendor import CHOSEN_P, WIRES, Say, Vendor, digest
 
@@ -160,8 +161,6 @@ def test_a_stream_ends_in_the_same_reply_as_a_plain_request(vendor, wire, say):
 
 
 def test_a_think_block_is_streamed_as_reasoning():
-    from rowcall.providers.streams import OllamaStream
-
     lines = [{"message": {"content": text}} for text in ("<think>", "Hm", "</think>", "Yes")]
     chunks = OllamaStream().feed("".join(json.dumps(line) + "\n" for line in lines).encode())
     assert chunks == [("reasoning", "Hm"), ("text", "Yes")]

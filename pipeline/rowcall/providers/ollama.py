@@ -51,8 +51,11 @@ class OllamaWire(Wire):
 
     def conversation(self, system: str | None, request: Request) -> Json:
         opening = [{"role": "system", "content": system}] if system else []
-        turns = [self._turn(message) for message in content.lift_attachments(request.messages)]
-        return {"messages": opening + turns}
+        messages = request.messages
+        turns = map(
+            self._turn, content.lift_attachments(messages) if len(messages) > 1 else messages
+        )
+        return {"messages": [*opening, *turns]}
 
     def _turn(self, message: Message) -> Json:
         turn: Json = {"role": message.role, "content": message.text}
