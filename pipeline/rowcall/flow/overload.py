@@ -13,7 +13,7 @@ class Overload:
     """
 
     def __init__(self) -> None:
-        self._usual = 0.2
+        self._usual = 0.1
         self._score = 0.0
         self._recent: deque[int] = deque(maxlen=8)
         self._alarm_at = -math.inf

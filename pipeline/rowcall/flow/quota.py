@@ -71,6 +71,11 @@ class Quota:
         """The seconds until `cost` may be spent, and the meter that takes longest."""
         return max((limit.wait_s(now, cost[meter]), meter) for meter, limit in self.limits.items())
 
+    def requests_per_s(self, cost: Cost) -> float:
+        """How many requests like this one the limits allow, or 0 if there are none."""
+        rates = (limit.per_s / max(cost[meter], 1) for meter, limit in self.limits.items())
+        return min(rates, default=0.0)
+
     def spend(self, now: float, cost: Cost) -> None:
         for meter, limit in self.limits.items():
             limit.spend(now, cost[meter])

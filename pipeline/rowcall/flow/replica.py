@@ -86,9 +86,10 @@ class Replica:
 
     def read_headers(self, now: float, flight: Flight, exchange: Exchange) -> bool:
         """Returns whether they tell of a limit that was unknown when the request left."""
-        self.window.hosted = True
         cost = flight.cost or self.tariff.estimate(self.endpoint.estimate(flight.request))
-        return self.quota.report(now, flight.sent_at, exchange.quota, cost, self.window.latency_s)
+        news = self.quota.report(now, flight.sent_at, exchange.quota, cost, self.window.latency_s)
+        self.window.allowed_per_s = self.quota.requests_per_s(cost)
+        return news
 
     def answered(self, now: float, flight: Flight, outcome: Reply | Failure) -> None:
         """Note a reply, or a final word on the row, either of which shows the server alive."""

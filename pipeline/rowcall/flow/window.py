@@ -65,7 +65,7 @@ class Window:
         self.size = self._proven = self._before = float(min(START * (1 + eager), most))
         self.latency_s = 0.0  # typical, and 0 until the first reply
         self.shared = False  # other processes load the same server
-        self.hosted = False  # it reports rate limits, so it is unlikely to queue
+        self.allowed_per_s = 0.0  # the request rate that known limits allow, if any are known
         self._most, self._timeout_s = most, timeout_s
         self._gain = 7.0 if eager else 3.0
         self._best_s = math.inf
@@ -223,7 +223,10 @@ class Window:
         headroom = self._timeout_s / self.latency_s
         if self._calm > 0 or headroom < 1.4 or not this.filled:
             return
-        gain, safe = self._gain, self.size * headroom / (1 if self.hosted else 2)
+        likely_roomy = self.allowed_per_s or self.size >= 4 * START
+        gain, safe = self._gain, self.size * headroom / (1.4 if likely_roomy else 2)
+        if gain > 1:  # still starting, so make for the size that the limits call for
+            gain = max(gain, min(2.5 * self.allowed_per_s * self.latency_s / self.size - 1, 31))
         may_be_full = self.latency_s > 1.3 * self._best_s
         if not last.count:  # the first requests left together, and the last may have queued
             waited_s = now - self._answered_sent_at + 0.001
