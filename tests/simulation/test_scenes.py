@@ -1,0 +1,268 @@
+"""Particular troubles, played against the real channel in virtual time."""
+
+import asyncio
+import itertools
+from functools import partial
+from random import Random
+
+import pytest
+
+from rowcall.errors import Failure, Kind, Paused, Throttled
+from rowcall.providers import Accounting
+from tests.simulation.virtual import REFUSED, Behaviour, Job, Row, Server, simulate
+
+BROKEN = Failure(Kind.SERVER, "HTTP 500", status=500)
+HUNG = Failure(Kind.TIMEOUT, "no reply in time")
+TOO_LONG = Failure(Kind.REJECTED, "too long", status=400)
+
+
+def rows(count, bad=(), always=BROKEN):
+    return [Row(n, always=always if n in bad else None) for n in range(count)]
+
+
+def down(server, from_s, until_s=None, **fault):
+    events = [(from_s, partial(server.change, faults=1.0, **fault))]
+    return [*events, (until_s, partial(server.change, faults=0.0))] if until_s else events
+
+
+def between(times, from_s, until_s):
+    return sum(from_s <= at < until_s for at in times)
+
+
+@pytest.mark.parametrize(("failure", "tries"), [(BROKEN, 6), (HUNG, 3), (TOO_LONG, 1)])
+def test_a_bad_row_fails_alone_after_its_tries(failure, tries):
+    server = Server(Behaviour(), timeout_s=2)
+    job = simulate(Job([server], rows(50, {7}, failure), timeout=2))
+    assert job.failed == {7: failure}
+    assert server.tries[7] == job.tickets[7].attempts == tries
+    assert job.tickets[7].troubled == failure.kind.transient
+    assert job.seconds < 10
+
+
+def test_thirty_percent_faults_lose_no_row_and_are_no_outage():
+    job = simulate(Job([Server(Behaviour(latency_s=2, faults=0.3))], rows(5000)))
+    assert len(job.ok) == 5000
+    assert job.seconds < 50
+
+
+@pytest.mark.parametrize("fault", [BROKEN, REFUSED], ids=["5xx", "refused"])
+@pytest.mark.parametrize("latency_s", [0.05, 20])
+def test_an_outage_costs_no_attempt_and_few_requests(fault, latency_s):
+    server = Server(Behaviour(latency_s=latency_s))
+    start_s = 8 * latency_s
+    job = Job([server], rows(3000), concurrency=64)
+    simulate(job, events=down(server, start_s, start_s + 100, fault=fault))
+    assert len(job.ok) == 3000
+    assert {ticket.attempts for ticket in job.tickets.values()} == {1}
+    assert between(server.sent, start_s, start_s + 100) < 250
+    assert between(server.answered, start_s + 100, start_s + 106 + 4 * latency_s) > 32
+
+
+def test_an_outage_under_a_low_limit_fails_no_row():
+    server = Server(Behaviour())
+    job = simulate(Job([server], rows(60), rpm=10), events=down(server, 30, 250))
+    assert len(job.ok) == 60
+
+
+@pytest.mark.parametrize("fault", [BROKEN, HUNG, REFUSED, Throttled("slow down")], ids=str)
+def test_endless_trouble_ends_in_a_pause_with_no_row_failed(fault):
+    server = Server(Behaviour())
+    job = simulate(Job([server], rows(9000), concurrency=32), events=down(server, 5, fault=fault))
+    assert not job.failed
+    assert str(fault) in str(job.channel.paused)
+    assert 300 < job.seconds < 600
+    assert job.most_open < 250
+
+
+def test_first_connections_refused_pause_at_once_unless_a_replica_answers():
+    absent = partial(Server, Behaviour(faults=1.0, fault=REFUSED))
+    job = simulate(Job([absent(), absent()], rows(100)))
+    assert "Nothing answers" in str(job.channel.paused)
+    assert job.seconds < 1
+    job = simulate(Job([absent(), Server(Behaviour())], rows(100)))
+    assert len(job.ok) == 100
+
+
+def test_a_small_job_keeps_off_a_failing_replica():
+    job = simulate(Job([Server(Behaviour(faults=1.0)), Server(Behaviour())], rows(10)))
+    assert len(job.ok) == 10
+
+
+def test_a_block_of_bad_rows_at_the_start_is_passed():
+    job = simulate(Job([Server(Behaviour())], rows(1000, range(45))))
+    assert (len(job.ok), set(job.failed)) == (955, set(range(45)))
+    assert job.seconds < 30
+
+
+def test_a_block_of_bad_rows_at_the_end_pauses_once_and_the_rerun_finishes():
+    table = rows(500, range(460, 500))
+    job = simulate(Job([Server(Behaviour())], table))
+    left = [row for row in table if row.number not in job.ok]
+    assert job.channel.paused
+    assert all(job.tickets[row.number].troubled for row in left)
+    again = simulate(Job([Server(Behaviour())], left, failed_before=range(460, 500)))
+    assert (len(again.failed), again.channel.paused) == (40, None)
+
+
+def test_a_rerun_of_many_bad_rows_finishes_with_few_held_at_once():
+    job = simulate(Job([Server(Behaviour())], rows(3000, range(3000)), failed_before=range(3000)))
+    assert (len(job.failed), job.channel.paused) == (3000, None)
+    assert job.most_open < 1100
+
+
+def test_too_many_failures_pause_only_a_full_window():
+    def run(count):
+        return simulate(Job([Server(Behaviour())], rows(count, range(0, count, 2), TOO_LONG)))
+
+    assert run(199).channel.paused is None
+    assert "limits.failures" in str(run(5000).channel.paused)
+
+
+def test_retry_after_holds_every_row():
+    server = Server(Behaviour())
+    refusal = Throttled("429", retry_after_s=7)
+    job = simulate(Job([server], rows(900), rpm=3000), events=down(server, 3, 3.1, fault=refusal))
+    assert between(server.sent, 3.1, 10) == 0
+    assert len(job.ok) == 900
+
+
+@pytest.mark.parametrize("start_s", [0, 5])
+def test_two_minutes_of_mostly_429s_fail_no_row_and_the_job_picks_up_again(start_s):
+    server = Server(Behaviour(fault=Throttled("429")))
+    job, seen = Job([server], rows(5000), concurrency=64), []
+    events = [
+        (start_s, partial(server.change, faults=0.9)),
+        (start_s + 100, lambda: seen.append(job.channel.throttled)),
+        (start_s + 120, partial(server.change, faults=0.0)),
+    ]
+    simulate(job, events=events)
+    assert seen == [True]
+    assert {ticket.attempts for ticket in job.tickets.values()} == {1}
+    assert len(job.ok) == 5000
+    assert job.seconds < 260
+
+
+def test_a_few_stray_429s_do_not_slow_the_job_to_a_crawl():
+    server = Server(Behaviour(faults=0.03, fault=Throttled("429")))
+    job = simulate(Job([server], rows(10_000), concurrency=64))
+    assert job.seconds < 3 * 10_000 * 0.3 / 64
+
+
+def test_a_row_that_always_gets_429_does_not_block_the_others():
+    job = simulate(Job([Server(Behaviour())], rows(2000, {3}, Throttled("429")), concurrency=64))
+    assert len(job.ok) == 1999
+    assert max(job.ok.values()) < 30
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_a_row_larger_than_the_token_quota_is_rejected_unsent(told):
+    server = Server(Behaviour(per_minute={"tokens": 100_000}, headers=not told))
+    table = rows(40)
+    table[30].prompt = 500_000
+    job = simulate(Job([server], table, **({"tpm": 100_000} if told else {})))
+    assert job.failed[30].kind is Kind.REJECTED
+    assert (len(job.ok), server.tries[30], job.tickets[30].attempts) == (39, 0, 0)
+
+
+def test_an_output_cap_is_not_reserved_where_the_provider_charges_use():
+    server = Server(Behaviour(accounting=Accounting("used", 8000)))
+    job = simulate(Job([server], rows(1000), tpm=220_000))
+    assert 55 < job.seconds < 63
+
+
+def test_a_deep_bucket_is_spent_at_once():
+    server = Server(Behaviour(per_minute={"requests": 500}, bucket_s=60, headers=True))
+    assert simulate(Job([server], rows(400))).seconds < 5
+
+
+def test_a_reported_limit_is_reached_within_a_few_replies():
+    server = Server(Behaviour(latency_s=1, per_minute={"requests": 30_000}, headers=True))
+    simulate(Job([server], rows(4000)))
+    assert between(server.sent, 4, 5) > 450
+
+
+def test_a_small_job_on_a_slow_hosted_model_takes_three_rounds():
+    server = Server(Behaviour(latency_s=10))
+    server.address = "https://simulated"
+    assert simulate(Job([server], rows(100))).seconds < 40
+
+
+@pytest.mark.parametrize(("latency_s", "timeouts"), [(10, 0), (25, 0), (50, 6)])
+def test_a_slow_server_with_one_slot_is_not_flooded(latency_s, timeouts):
+    server = Server(Behaviour(latency_s=latency_s, slots=1))
+    job = simulate(Job([server], rows(100)))
+    assert len(job.ok) == 100
+    assert len(server.sent) <= 100 + timeouts
+
+
+def test_a_server_that_loses_most_of_its_slots_is_not_buried():
+    server = Server(Behaviour(latency_s=1, slots=64), timeout_s=20)
+    job = Job([server], rows(3000), timeout=20)
+    simulate(job, events=[(20, partial(server.change, slots=4))])
+    assert len(job.ok) == 3000
+    assert len(server.sent) < 3300
+
+
+def test_rows_that_turn_a_hundred_times_slower_do_not_close_the_window():
+    table = [Row(n, slowness=1 if n < 500 else 100) for n in range(5000)]
+    server = Server(Behaviour(latency_s=0.1, slots=500))
+    assert simulate(Job([server], table)).seconds < 2 * 4500 * 10 / 500
+
+
+def test_a_told_concurrency_is_reached_quickly_and_never_passed():
+    server = Server(Behaviour(latency_s=5))
+    job = simulate(Job([server], rows(2500), concurrency=500))
+    assert server.peak == 500
+    assert job.seconds < 9 * 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_busy_client_keeps_a_window_of_hundreds(seed):
+    random, server, loads = Random(seed), Server(Behaviour(latency_s=0.02, round_trip_s=0)), []
+
+    def feed():
+        loop = asyncio.get_running_loop()
+        for number in range(30_000):
+            loop.now += 1 / 6000 + (random.expovariate(20) if random.random() < 0.0005 else 0)
+            loads.append(job.channel.found.slots)
+            yield Row(number)
+
+    job = Job([server], feed())
+    job.row_s = 0
+    simulate(job)
+    assert min(loads[5000:]) >= 128
+    assert max(loads) <= 1100
+
+
+def test_stopping_frees_waiters_and_sleepers_and_keeps_replies_in_flight():
+    server = Server(Behaviour(latency_s=5))
+    job, cause = Job([server], rows(100, {0})), Paused("the disk is full")
+    simulate(job, events=[(1, partial(job.channel.stop, cause))])
+    assert job.channel.paused is cause
+    assert between(server.sent, 1, 100) == 0
+    assert len(job.ok) == len(server.answered) > 0
+    assert job.seconds < 6
+
+
+def test_a_share_bounds_rate_and_slots_even_at_zero():
+    server = Server(Behaviour())
+    job = Job([server], rows(600), rpm=1200)
+    shares = [(0, 0.5, None), (10, 0, None), (20, 1, 0), (30, 1, 2), (40, 1, None)]
+    simulate(job, events=[(at, partial(job.channel.share, *share)) for at, *share in shares])
+    sent = [between(server.sent, a, b) for a, b in itertools.pairwise(range(0, 50, 10))]
+    assert sent == pytest.approx([99, 0, 0, 66], abs=4)
+
+
+@pytest.mark.parametrize(
+    ("behaviour", "limits", "reason"),
+    [
+        (Behaviour(), {"rpm": 600}, "request limit"),
+        (Behaviour(per_minute={"tokens": 1e5}, headers=True), {}, "token limit"),
+        (Behaviour(slots=2), {}, "server"),
+        (Behaviour(faults=1.0), {}, "outage"),
+    ],
+)
+def test_progress_says_what_the_job_waits_for(behaviour, limits, reason):
+    job, seen = Job([Server(behaviour)], rows(300), **limits), []
+    simulate(job, events=[(10, lambda: seen.append(job.channel.waiting_for))])
+    assert seen == [reason]
