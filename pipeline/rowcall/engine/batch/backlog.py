@@ -4,79 +4,114 @@ from __future__ import annotations
 
 import pickle
 import sqlite3
-from collections.abc import Iterable, Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
 
 from rowcall.engine.batch.orders import Entry
+from rowcall.engine.progress import Tally
 from rowcall.engine.row import Row
 
 _CHUNK_ROWS = 5000
 _CHUNK_BYTES = 4 << 20
 
 # A row with no `batch` is waiting. The pickles never leave this process's own nameless file.
+# `early` holds rows that an old batch finished before this run's plan had come to them.
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -32000;
 CREATE TABLE rows (
-    id TEXT UNIQUE, row BLOB, batch TEXT, replies BLOB,
-    troubles INT DEFAULT 0, reserved INT DEFAULT 0
+    id TEXT UNIQUE, row BLOB, batch TEXT,
+    replies BLOB, troubles INT DEFAULT 0, alone INT DEFAULT 0, request TEXT, reserved INT DEFAULT 0
 );
 CREATE INDEX by_batch ON rows (batch);
+CREATE TABLE early (id TEXT PRIMARY KEY, ok INT) WITHOUT ROWID;
 """
 
 
 class Backlog:
-    """It is rebuilt from the plan and the orders by every run, so a crash loses nothing here."""
+    """Every run rebuilds it from the plan and the orders, so a crash loses nothing here.
+
+    What it is told of a row that the run has not asked for is ignored.
+    """
 
     def __init__(self) -> None:
+        self.tally = Tally()
         self._db = sqlite3.connect("", check_same_thread=False)
         self._db.executescript(_TABLES)
+        weakref.finalize(self, self._db.close)
 
-    def close(self) -> None:
-        self._db.close()
-
-    def add(self, rows: Iterable[Row]) -> None:
+    def add(self, rows: Sequence[Row]) -> None:
+        if self._db.execute("SELECT 1 FROM early LIMIT 1").fetchone():
+            rows = [row for row in rows if not self._finished_early(row)]
         values = ((row.id, pickle.dumps(tuple(row))) for row in rows)
         self._db.executemany("INSERT OR IGNORE INTO rows (id, row) VALUES (?, ?)", values)
 
     def assign(self, batch: str, entries: Iterable[Entry]) -> None:
-        """Here and below, a row that this run was not given is ignored."""
-        values = ((batch, entry.reserved, entry.row.id) for entry in entries)
-        self._db.executemany("UPDATE rows SET batch = ?, reserved = ? WHERE id = ?", values)
+        self._db.executemany(
+            "UPDATE rows SET batch = ?, request = ?, reserved = ? WHERE id = ?",
+            ((batch, entry.request, entry.reserved, entry.row.id) for entry in entries),
+        )
 
     def remember(self, entries: Iterable[Entry]) -> None:
-        values = (
-            (pickle.dumps(replies) if replies else None, troubles, row.id)
-            for row, replies, troubles, _ in entries
+        self._db.executemany(
+            "UPDATE rows SET replies = ?, troubles = ?, alone = ? WHERE id = ?",
+            (
+                (pickle.dumps(replies) if replies else None, troubles, alone, row.id)
+                for row, replies, troubles, alone, *_ in entries
+            ),
         )
-        self._db.executemany("UPDATE rows SET replies = ?, troubles = ? WHERE id = ?", values)
 
-    def finish(self, ids: Iterable[str]) -> int:
-        """Returns how many of them were this run's."""
-        return self._db.executemany("DELETE FROM rows WHERE id = ?", zip(ids)).rowcount
+    def finish(self, ids: Sequence[str], *, ok: bool) -> int:
+        """Returns how many of them the run had asked for."""
+        self._db.executemany(
+            "REPLACE INTO early SELECT :id, :ok WHERE :id NOT IN (SELECT id FROM rows)",
+            ({"id": each, "ok": ok} for each in ids),
+        )
+        asked = self._db.executemany("DELETE FROM rows WHERE id = ?", zip(ids)).rowcount
+        self.tally.add(Tally(ok=asked) if ok else Tally(failed=asked))
+        return asked
 
     def release(self, batch: str) -> None:
         """Let the batch's unfinished rows wait for another."""
-        self._db.execute("UPDATE rows SET batch = NULL WHERE batch = ?", [batch])
+        self._db.execute("UPDATE rows SET batch = NULL, request = NULL WHERE batch = ?", [batch])
+
+    def clear(self) -> None:
+        self._db.execute("DELETE FROM rows")
 
     def has_waiting(self) -> bool:
         return bool(self._db.execute("SELECT 1 FROM rows WHERE batch IS NULL LIMIT 1").fetchone())
 
     def entries(self, batch: str | None, *, begun: bool = False) -> Iterator[list[Entry]]:
-        """A batch's rows, or with None those that wait. `begun` are those that have replies."""
-        query = (
-            "SELECT rowid, row, replies, troubles, reserved FROM rows WHERE batch IS ? "
-            "AND rowid > ? AND (replies IS NOT NULL OR NOT ?) ORDER BY rowid LIMIT ?"
-        )
+        """A batch's rows, or with None those that wait. `begun` are those that have had a reply."""
         last = 0
         while True:
-            chunk, size = [], 0
-            found = self._db.execute(query, [batch, last, begun, _CHUNK_ROWS])
-            while size < _CHUNK_BYTES and (values := found.fetchone()):
-                last, row, replies, *counts = values
-                earlier = pickle.loads(replies) if replies else ()
-                chunk.append(Entry(Row(*pickle.loads(row)), earlier, *counts))
-                size += len(row) + len(replies or b"")
-            found.close()
+            chunk, last = self._chunk(batch, begun, last)
             if not chunk:
                 return
             yield chunk
+
+    def _chunk(self, batch: str | None, begun: bool, last: int) -> tuple[list[Entry], int]:
+        """It never ends between the rows of one request."""
+        found = self._db.execute(
+            "SELECT rowid, row, replies, troubles, alone, request, reserved FROM rows "
+            "WHERE batch IS ? AND rowid > ? AND (alone OR NOT ?) ORDER BY rowid",
+            [batch, last, begun],
+        )
+        chunk, size = list[Entry](), 0
+        for rowid, row, replies, troubles, alone, request, reserved in found:
+            full = size >= _CHUNK_BYTES or len(chunk) >= _CHUNK_ROWS
+            if full and not (request and request == chunk[-1].request):
+                break
+            earlier = pickle.loads(replies) if replies else ()
+            chunk.append(
+                Entry(Row(*pickle.loads(row)), earlier, troubles, bool(alone), request, reserved)
+            )
+            last, size = rowid, size + len(row) + len(replies or b"")
+        found.close()
+        return chunk, last
+
+    def _finished_early(self, row: Row) -> bool:
+        found = self._db.execute("SELECT ok FROM early WHERE id = ?", [row.id]).fetchone()
+        if found:
+            self.tally.add(Tally(ok=found[0], failed=1 - found[0]))
+        return bool(found)

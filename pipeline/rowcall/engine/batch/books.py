@@ -10,7 +10,6 @@ from rowcall.engine.batch.backlog import Backlog
 from rowcall.engine.batch.orders import Order, Orders
 from rowcall.engine.batch.room import Room
 from rowcall.engine.budget import Account
-from rowcall.engine.progress import Tally
 from rowcall.errors import Failure, Paused
 from rowcall.job import Budget, Job
 from rowcall.providers.batch import QueueFull
@@ -23,11 +22,11 @@ _FAILURE_WINDOW_ROWS = 200
 
 class Books:
     def __init__(
-        self, job: Job, settings: str, ledger: Ledger, account: Account | None, tally: Tally
+        self, job: Job, settings: str, ledger: Ledger, account: Account | None, backlog: Backlog
     ) -> None:
-        self.job, self.settings, self.account, self.tally = job, settings, account, tally
+        self.job, self.settings, self.account, self.tally = job, settings, account, backlog.tally
         self.public, self._ledger = job.public(), ledger
-        self.orders, self.backlog, self.room = Orders(ledger), Backlog(), Room()
+        self.orders, self.backlog, self.room = Orders(ledger), backlog, Room()
         self.outstanding: list[Order] = []
         self.halt: Paused | None = None  # why nothing more is submitted
         self._in_vain = self._first_failures = 0
@@ -59,8 +58,8 @@ class Books:
         """Collecting a batch again writes the same segments again, so nothing counts twice."""
         await asyncio.to_thread(self._ledger.seal, segment, map(Record.line, records))
         tally, failed = self.tally, [record for record in records if record.status == "failed"]
-        tally.ok += self.backlog.finish(record.id for record in records if record.status == "ok")
-        tally.failed += (ours := self.backlog.finish(record.id for record in failed))
+        self.backlog.finish([record.id for record in records if record.status == "ok"], ok=True)
+        ours = self.backlog.finish([record.id for record in failed], ok=False)
         for record in failed:
             if ours and record.kind in self.job.pause_on:
                 self.stop_submitting(f"A row failed ({record.kind}): {record.message}")

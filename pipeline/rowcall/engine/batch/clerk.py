@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from rowcall import providers
 from rowcall.engine.batch.orders import Order
 from rowcall.engine.batch.replay import Replayer
+from rowcall.engine.packing import Packer
 from rowcall.errors import JobError, Paused, within
 from rowcall.job import Job, digest
 from rowcall.providers import batch
@@ -37,11 +38,12 @@ def check(job: Job) -> None:
 
 class Clerk:
     def __init__(self, job: Job) -> None:
-        self.job = job
         self.timeout_s = max(job.limits.timeout, _HOSTED_TIMEOUT_S * job.model.hosted)
         asker = job.asker(job.model)
-        self.api = batch.connect(job.model, timeout_s=self.timeout_s)
-        self.replayer = Replayer(asker, self.api.wire)
+        packer = Packer(job, job.pack) if job.pack != "auto" and job.pack > 1 else None
+        model = packer.roomy(job.model) if packer else job.model
+        self.api = batch.connect(model, timeout_s=self.timeout_s)
+        self.replayer = Replayer(asker, self.api.wire, packer)
 
 
 class Clerks:
@@ -75,7 +77,8 @@ def restore(stored: dict[str, Any], job: Job) -> Job:
     public = job.public()
     if stored == public:
         return job
-    settings, model = dict(stored), dict(stored["model"])
+    settings = {name: value for name, value in stored.items() if name not in _UNFIT}
+    model = dict(stored["model"])
     model.pop("extra_headers", None)
     if all(model.get(name) == public["model"].get(name) for name in ("provider", "base_url")):
         model |= job.model.model_dump(include=_ACCESS)

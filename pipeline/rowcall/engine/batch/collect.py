@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from contextlib import aclosing
+from itertools import groupby
 from typing import IO
 
 from rowcall.engine.batch.books import Books
@@ -13,6 +14,7 @@ from rowcall.errors import Failure, Kind
 from rowcall.job import Budget
 from rowcall.providers import Usage
 from rowcall.providers.batch import Batch, BatchApi, Line
+from rowcall.storage import Record
 
 _DOWNLOADS = 3
 
@@ -67,26 +69,28 @@ async def collect(books: Books, clerk: Clerk, order: Order, batch: Batch) -> Non
 async def _record(
     books: Books, clerk: Clerk, order: Order, batch: Batch, results: _Results
 ) -> tuple[int, int]:
-    """Returns how many rows had a line, and what the batch takes of its budget."""
+    """Returns how many requests had a line, and what the batch takes of its budget."""
     budget = Budget(**order.job["budget"]) if order.account else None
     lines = spent = 0
     for part, entries in enumerate(books.orders.entries(order)):
-        records, again, failed_anew = [], list[Entry](), 0
-        for entry in entries:
-            if (line := results.line(line_name(order.name, entry.row))) is None:
-                spent += entry.reserved * batch.whole
-                again.append(entry)
+        records, again, failed_anew = list[Record](), list[Entry](), 0
+        for pack in (list(run) for _, run in groupby(entries, lambda entry: entry.request)):
+            first = pack[0]
+            if (line := results.line(line_name(order.name, first.row))) is None:
+                spent += first.reserved * batch.whole
+                again += pack
                 continue
-            step = await clerk.replayer.take(entry, line, order.settings, batch.seconds)
-            records.append(step.record)
-            spent += _charge(budget, step.usage, entry.reserved)
-            books.tally.usage.add(step.usage or Usage())
-            failed_anew += step.record.status == "failed" and not entry.row.failed_before
-            if step.again:
-                again.append(step.again)
+            step = await clerk.replayer.take(pack, line, order.settings, batch.seconds)
+            records += step.records
+            again += step.again
+            lines, spent = lines + 1, spent + _charge(budget, step.usage, first.reserved)
+            if step.usage:
+                books.tally.usage.add(step.usage)
+            failed_anew += not (step.again or first.row.failed_before) and (
+                step.records[0].status == "failed"
+            )
             if step.paused and order.job == books.public:
                 books.stop_submitting(step.paused)
-        lines += len(records)
         await books.seal(f"batch-{order.name}-{part:04}", records, failed_anew)
         if order.settings == books.settings:  # under others, the conversation starts afresh
             books.backlog.remember(again)

@@ -9,12 +9,12 @@ from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
 from rowcall.engine.batch import clerk
+from rowcall.engine.batch.backlog import Backlog
 from rowcall.engine.batch.books import Books
 from rowcall.engine.batch.submit import Submitter
 from rowcall.engine.batch.watch import Watch
 from rowcall.engine.budget import Account
 from rowcall.engine.crew import Crew
-from rowcall.engine.progress import Tally
 from rowcall.engine.row import Row
 from rowcall.errors import Failure, Paused
 from rowcall.job import Job
@@ -28,11 +28,11 @@ _LONGEST_WAIT_S = 60.0
 class BatchCrew:
     def __init__(self, live: Crew) -> None:
         """`live` is the crew that the run would otherwise have, which may have left work."""
-        self.tally = Tally()
-        self._live = live
+        self._live, self._backlog = live, Backlog()
+        self.tally = self._backlog.tally
         self._stopped = asyncio.Event()
         self._cause: Paused | None = None
-        self._doing = "preparing the requests"
+        self._doing = ""
         self._watch: Watch | None = None
 
     @property
@@ -55,6 +55,7 @@ class BatchCrew:
         account: Account | None = None,
     ) -> None:
         async with self._open(job, settings, ledger, account) as (books, clerks):
+            self._doing = "preparing the requests"
             async for rows in batches:
                 books.backlog.add(rows)
             submitter = Submitter(books, clerks.own(), self._stopped)
@@ -79,7 +80,8 @@ class BatchCrew:
     async def _open(
         self, job: Job, settings: str, ledger: Ledger, account: Account | None
     ) -> AsyncIterator[tuple[Books, clerk.Clerks]]:
-        books, clerks = Books(job, settings, ledger, account, self.tally), clerk.Clerks(job)
+        books, clerks = Books(job, settings, ledger, account, self._backlog), clerk.Clerks(job)
+        self._backlog.clear()  # a run may put its crew to work several times
         try:
             yield books, clerks
         except (OSError, sqlite3.OperationalError) as error:
@@ -89,7 +91,6 @@ class BatchCrew:
             ) from error
         finally:
             await clerks.close()
-            books.backlog.close()
 
     async def _see_through(self, books: Books, watch: Watch, submitter: Submitter | None) -> None:
         await asyncio.to_thread(books.adopt)

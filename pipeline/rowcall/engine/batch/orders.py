@@ -14,7 +14,13 @@ from rowcall.engine.row import Row, rows_from_table, rows_to_table
 from rowcall.storage import Ledger, Location
 
 _STATE = pa.schema(
-    {"replies": pa.list_(pa.large_binary()), "troubles": pa.int32(), "reserved": pa.int64()}
+    {
+        "replies": pa.list_(pa.large_binary()),
+        "troubles": pa.int32(),
+        "alone": pa.bool_(),
+        "request": pa.string(),
+        "reserved": pa.int64(),
+    }
 )
 
 
@@ -24,7 +30,9 @@ class Entry(NamedTuple):
     row: Row
     replies: Sequence[bytes | None] = ()  # as they came; None for a request that failed
     troubles: int = 0  # transient failures of its present request
-    reserved: int = 0  # of the budget, for its present request
+    alone: bool = False  # it can no longer share a request with other rows
+    request: str | None = None  # in a batch: the id of the first row of its request
+    reserved: int = 0  # of the budget; the first row of a request holds it all
 
 
 @dataclass
@@ -35,7 +43,7 @@ class Order:
     job: dict[str, Any]  # without its secrets
     settings: str
     account: str | None  # the name of the budget's file
-    size: int
+    size: int  # in requests
     tokens: int
     upload: str | None
     # The provider's newest batch just before this one, which bounds the search for a lost one.

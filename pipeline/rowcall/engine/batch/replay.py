@@ -5,7 +5,9 @@ The live path's own asker is given the replies so far, until it ends or wants on
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby, islice, tee
 from typing import NamedTuple
 
 import orjson
@@ -13,6 +15,7 @@ import orjson
 from rowcall.agents import Asker, Notes
 from rowcall.engine.attachments import load, stand_in
 from rowcall.engine.batch.orders import Entry
+from rowcall.engine.packing import Convoy, Packer
 from rowcall.engine.passage import record_of
 from rowcall.engine.row import Row
 from rowcall.errors import Failure, Kind, Paused, Throttled
@@ -20,17 +23,17 @@ from rowcall.flow import Stopped
 from rowcall.providers import Attachment, Reply, Request, Usage
 from rowcall.providers.batch import Line
 from rowcall.providers.wire import Wire
-from rowcall.storage import Record, Status
+from rowcall.storage import Record
 
 TRIES = 4  # fewer than live, since each may take a day
 
 
 class Step(NamedTuple):
-    """What a line of results did for its row."""
+    """What a line of results did for its rows."""
 
-    record: Record
+    records: list[Record]
+    again: list[Entry]  # the unfinished rows, as they go into a later batch
     usage: Usage | None  # None if the line may have been billed, but does not say for what
-    again: Entry | None  # the row as it goes into a later batch, unless it is finished
     paused: Paused | None = None
 
 
@@ -44,74 +47,77 @@ def unsent(row: Row, settings: str, failure: Failure) -> Record:
 
 
 class Replayer:
-    def __init__(self, asker: Asker, wire: Wire) -> None:
-        self._asker, self._wire = asker, wire
+    def __init__(self, asker: Asker, wire: Wire, packer: Packer | None = None) -> None:
+        self._asker, self._wire, self._packer = asker, wire, packer
 
-    async def request(self, entry: Entry, settings: str) -> Request | Record:
-        """The row's next request, or its last record if it needs none or cannot be sent."""
-        row, notes, earlier = entry.row, Notes(), self._earlier(entry)
+    def packs(self, entries: Sequence[Entry]) -> Iterator[list[Entry]]:
+        """The entries in order, grouped by the request that they will share."""
+        for alone, run in groupby(entries, lambda entry: entry.alone):
+            if alone or not self._packer:
+                yield from ([entry] for entry in run)
+                continue
+            packed, sized = tee(run)
+            for pack in self._packer.packs([entry.row for entry in sized]):
+                yield list(islice(packed, len(pack)))
+
+    async def request(self, pack: Sequence[Entry], settings: str) -> Request | Record:
+        """The next request, or the last record of a row that needs none or cannot be sent."""
+        if self._packer and len(pack) > 1:
+            return self._packer.request([entry.row for entry in pack])
+        row, notes, earlier = pack[0].row, Notes(), self._earlier(pack[0])
         try:
             files = await load(row.files) if row.files else ()
-            # It ends here only if a validator has changed its mind, or `reasks` was lowered.
             answer = await self._converse(row, files, earlier, notes)
         except _Wants as wants:
             return wants.request
         except Failure as failure:
             return unsent(row, settings, failure)
+        # A validator has changed its mind about a reply, whose cost is recorded already.
         reply = next((each for each in reversed(earlier) if isinstance(each, Reply)), None)
-        return record_of(
-            row,
-            "ok",
-            settings,
-            elapsed=0,
-            attempts=0,
-            usage=Usage(),
-            reply=reply,
-            notes=notes,
-            answer=answer,
-        )
+        record = partial(record_of, row, "ok", settings, elapsed=0, attempts=0, usage=Usage())
+        return record(reply=reply, notes=notes, answer=answer)
 
-    async def take(self, entry: Entry, line: Line, settings: str, elapsed: float) -> Step:
-        row, notes = entry.row, Notes()
-        outcome: Reply | Failure | Paused
+    async def take(self, pack: list[Entry], line: Line, settings: str, elapsed: float) -> Step:
         try:
             outcome = self._wire.decode(line.status, line.body)
         except Paused as paused:
-            outcome = paused
+            return Step([], pack, Usage(), paused)
         reply = outcome if isinstance(outcome, Reply) else None
         usage = reply.usage if reply else Usage()
         billed = None if line.status == 200 and not usage.input_tokens else usage
+        attempts = int(not isinstance(outcome, Throttled))
+        record = partial(
+            record_of,
+            settings=settings,
+            elapsed=elapsed,
+            attempts=attempts,
+            usage=usage,
+            reply=reply,
+        )
+        entry, rows = pack[0], [entry.row for entry in pack]
 
-        def record(status: Status, answer: str | None, failure: Failure | None) -> Record:
-            return record_of(
-                row,
-                status,
-                settings,
-                elapsed=elapsed,
-                attempts=int(not isinstance(outcome, Throttled | Paused)),
-                usage=usage,
-                reply=reply,
-                notes=notes,
-                answer=answer,
-                failure=failure,
-            )
-
-        if isinstance(outcome, Paused):
-            return Step(record("pending", None, None), billed, entry, outcome)
         if isinstance(outcome, Failure) and outcome.kind.transient and entry.troubles + 1 < TRIES:
-            again = entry._replace(troubles=entry.troubles + 1)
-            return Step(record("pending", None, outcome), billed, again)
+            records = [record(row, "pending", failure=outcome) for row in rows]
+            return Step(records, [e._replace(troubles=e.troubles + 1) for e in pack], billed)
+
+        if self._packer and len(pack) > 1:
+            convoy = Convoy(self._packer, self._asker, settings)
+            records = await convoy.records(rows, reply or Reply("", "", usage), elapsed, attempts)
+            left = [row for row, made in zip(rows, records, strict=True) if made.status != "ok"]
+            return Step(records, [Entry(row, alone=True) for row in left], billed)
+
         # The attachments have been seen, and their files may be gone by now.
+        row, notes = entry.row, Notes()
         files = [stand_in(file) for file in row.files]
         try:
             answer = await self._converse(row, files, [*self._earlier(entry), outcome], notes)
         except _Wants:
             # An error's body is not kept, since it may quote a secret.
-            again = Entry(row, [*entry.replies, line.body if reply else None])
-            return Step(record("pending", None, None), billed, again)
+            again = Entry(row, [*entry.replies, line.body if reply else None], alone=True)
+            return Step([record(row, "pending")], [again], billed)
         except Failure as failure:
-            return Step(record("failed", None, failure), billed, None)
-        return Step(record("ok", answer, None), billed, None)
+            return Step([record(row, "failed", notes=notes, failure=failure)], [], billed)
+        return Step([record(row, "ok", notes=notes, answer=answer)], [], billed)
 
     def _earlier(self, entry: Entry) -> list[Reply | Failure]:
         return [

@@ -69,11 +69,14 @@ class Submitter:
         money = books.account.left if books.account else math.inf
         tokens = books.room.tokens - books.queued_tokens
         for entries in books.backlog.entries(None):
-            packed, ended = [], []
-            for entry in entries:
-                made = await self._encode(name, entry)
+            packed, ended = list[Entry](), list[Record]()
+            for pack in self._replayer.packs(entries):
+                made = await self._encode(name, pack)
                 if isinstance(made, Record):
-                    ended.append(made)
+                    if len(pack) == 1:
+                        ended.append(made)
+                    else:  # no row fails for what its pack did
+                        books.backlog.remember(entry._replace(alone=True) for entry in pack)
                     continue
                 line, more = made
                 alone = not (load.requests or books.outstanding)
@@ -89,30 +92,33 @@ class Submitter:
                     break
                 requests.write(line)
                 load.add(more)
-                packed.append(entry._replace(reserved=more.reserved))
+                packed += [
+                    entry._replace(request=pack[0].row.id, reserved=0 if place else more.reserved)
+                    for place, entry in enumerate(pack)
+                ]
             books.backlog.assign(name, packed)
             await books.seal(segment_name(), ended)
             if full:
                 break
         return load
 
-    async def _encode(self, name: str, entry: Entry) -> tuple[bytes, _Load] | Record:
-        """The row's line, or its last record."""
-        books, wire = self._books, self._api.wire
-        request = await self._replayer.request(entry, books.settings)
+    async def _encode(self, name: str, pack: list[Entry]) -> tuple[bytes, _Load] | Record:
+        """The request's line, or else the last record of its first row."""
+        books, wire, row = self._books, self._api.wire, pack[0].row
+        request = await self._replayer.request(pack, books.settings)
         if not isinstance(request, Request):
             return request
         try:
-            line = self._api.entry(line_name(name, entry.row), wire.encode(request))
+            line = self._api.entry(line_name(name, row), wire.encode(request))
         except orjson.JSONEncodeError:
             failure = Failure(Kind.INPUT, "The prompt is not valid Unicode.")
-            return unsent(entry.row, books.settings, failure)
+            return unsent(row, books.settings, failure)
         except Failure as unsendable:
-            return unsent(entry.row, books.settings, unsendable)
+            return unsent(row, books.settings, unsendable)
         load = _Load(1, len(line), wire.estimate(request))
         if load.size > self._max_bytes or load.tokens > books.room.limit:
             failure = Failure(Kind.REJECTED, "The request is larger than a whole batch may be.")
-            return unsent(entry.row, books.settings, failure)
+            return unsent(row, books.settings, failure)
         if books.account:
             load.reserved = books.account.budget.amount(wire.worst_case(request)) or 0
         return line, load

@@ -21,6 +21,7 @@ class OpenAIBatches(BatchApi):
         return b"%b%b}\n" % (head.encode(), body)
 
     async def upload(self, requests: IO[bytes]) -> str:
+        requests.flush()  # httpx asks the system for its size
         file = {"file": ("rowcall.jsonl", requests, "application/jsonl")}
         uploaded = await self.call("POST", "/files", data={"purpose": "batch"}, files=file)
         with self.reading():

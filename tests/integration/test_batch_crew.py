@@ -1,0 +1,236 @@
+"""The batch crew in this process, with a real ledger, against the fake Batch APIs."""
+
+import asyncio
+import json
+from collections import Counter
+
+import pyarrow as pa
+import pytest
+
+from rowcall.engine import LocalCrew, Row
+from rowcall.engine.batch import backlog, outstanding, with_batches
+from rowcall.errors import JobError, Paused
+from rowcall.job import Job
+from rowcall.providers.batch.openai import OpenAIBatches
+from rowcall.storage import Ledger, Location
+from tests.support.acts import RIGHT, TOO_LONG, says
+from tests.support.batches import UNRUN, VENDORS, Batches, Refuse
+from tests.support.fake import answer
+from tests.support.job import KEY, KEY_VARIABLE, SCHEMA, model_at
+
+ROWS = [Row(f"{n:032x}", n, f"Ticket #{n}#") for n in range(10)]
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with Batches() as fake:
+        yield fake
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    return Ledger(Location(str(tmp_path)))
+
+
+def job_at(fake, vendor="openai", **settings):
+    plain = {"input": "in", "output": "out", "prompt": "{{ text }}", "schema": SCHEMA}
+    return Job(**plain | {"model": model_at(fake, vendor), "mode": "batch"} | settings)
+
+
+def work(job, ledger, *stages, crew=None):
+    """Put one crew to work on each list of rows in turn, and return its tally."""
+    crew = crew or with_batches(LocalCrew(), job)
+
+    async def given(rows):
+        yield rows
+
+    async def run():
+        for rows in stages or [ROWS]:
+            await crew.work(job, "settings", ledger, given(rows))
+
+    asyncio.run(run())
+    return crew.tally
+
+
+def leave(job, ledger, fake, at="create"):
+    """Stop a crew at this call, so that its batch is outstanding."""
+    crew = with_batches(LocalCrew(), job)
+    fake.at_call = lambda name, done: name == at and crew.stop()
+    work(job, ledger, crew=crew)
+    fake.at_call = lambda *_: None
+    assert outstanding(ledger) == 1
+
+
+def answers(ledger):
+    records = pa.concat_tables(ledger.read()).to_pylist()
+    return {int(r["id"].hex(), 16): json.loads(r["answer"]) for r in records if r["status"] == "ok"}
+
+
+ALL_RIGHT = {row.number: answer(row.number) for row in ROWS}
+
+
+@pytest.mark.parametrize("limit", [{"max_requests": 4}, {"max_bytes": 3000}])
+def test_no_batch_passes_the_vendors_limits(fake, ledger, monkeypatch, limit):
+    [(name, most)] = limit.items()
+    monkeypatch.setattr(OpenAIBatches, name, most)
+
+    work(job_at(fake), ledger)
+
+    sizes = [len(f if name == "max_bytes" else f.splitlines()) for f in fake.files.values()]
+    assert max(sizes) <= most < sum(sizes)
+    assert fake.submitted == Counter(range(10))
+    assert answers(ledger) == ALL_RIGHT
+
+
+def test_a_row_too_large_for_any_batch_fails_unsent(fake, ledger, monkeypatch):
+    monkeypatch.setattr(OpenAIBatches, "max_bytes", 20_000)
+
+    tally = work(job_at(fake), ledger, [Row("f" * 32, 99, "#99#" * 5000), *ROWS])
+
+    assert (tally.ok, tally.failed) == (10, 1)
+    assert 99 not in fake.submitted
+
+
+def test_packed_rows_share_a_request_and_those_left_out_go_alone(fake, ledger, monkeypatch):
+    monkeypatch.setattr(backlog, "_CHUNK_ROWS", 7)
+    for rows in ([0, 1, 2], [5, 6], [7, 8, 9]):
+        packed = [{"tag": f"000{n}", "answer": answer(row)} for n, row in enumerate(rows)]
+        fake.scripts[rows[0]] = [says({"answers": packed})]
+
+    tally = work(job_at(fake, pack=5), ledger)
+
+    assert [batch.rows for batch in fake.batches] == [[0, 5, 7], [3, 4]]
+    assert answers(ledger) == ALL_RIGHT
+    assert tally.usage.input_tokens == fake.tokens["input"]
+
+
+def test_rows_that_an_earlier_stage_collected_are_not_sent_by_a_later_one(fake, ledger):
+    job = job_at(fake)
+    leave(job, ledger, fake)
+
+    tally = work(job, ledger, ROWS[:3], ROWS[3:])
+
+    assert tally.ok == 10
+    assert len(fake.batches) == 1
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_an_answer_may_hold_any_line_separator(fake, ledger, vendor):
+    fake.scripts = {0: [says("one\u2028two\x85three\nfour")]}
+
+    tally = work(job_at(fake, vendor, schema=None), ledger, ROWS[:1])
+
+    assert tally.ok == 1
+    assert next(ledger.read())["response"].to_pylist() == ["one\u2028two\x85three\nfour"]
+
+
+def not_seven(answer, row):
+    return "Seven is unlucky." if "7" in str(answer) else None
+
+
+def test_a_validator_sends_a_row_round_again(fake, ledger):
+    fake.scripts = {0: [says(answer(7)), RIGHT]}
+
+    work(job_at(fake, validators=[not_seven]), ledger, ROWS[:1])
+
+    assert answers(ledger) == {0: answer(0)}
+    assert "Seven is unlucky." in str(next(iter(fake.batches[1].calls.values())).body)
+
+
+def test_an_old_batch_runs_no_code_that_the_present_job_does_not_name(fake, ledger):
+    leave(job_at(fake, validators=[not_seven]), ledger, fake)
+
+    with pytest.raises(Paused, match="not_seven back in `validators`"):
+        work(job_at(fake), ledger)
+    assert len(fake.batches) == 1
+
+
+def test_votes_take_a_batch_each_and_survive_a_pause_between_them(fake, ledger):
+    job = job_at(fake, samples=3)
+    crew = with_batches(LocalCrew(), job)
+    fake.at_call = lambda name, done: name == "results" and crew.stop()
+    work(job, ledger, crew=crew)
+    assert (outstanding(ledger), len(fake.batches)) == (0, 1)
+
+    work(job, ledger)
+
+    assert answers(ledger) == ALL_RIGHT
+    assert fake.billed == dict.fromkeys(range(10), 3)
+
+
+def test_a_failed_download_is_tried_again_and_nothing_is_bought_again(fake, ledger):
+    def fail_once(name, done):
+        if name == "results" and done and fake.calls.count(name) == 1:
+            raise Refuse(503, "Later.")
+
+    fake.at_call = fail_once
+
+    work(job_at(fake), ledger)
+
+    assert answers(ledger) == ALL_RIGHT
+    assert len(fake.batches) == 1
+
+
+def test_a_batch_that_the_provider_does_not_know_pauses_with_the_way_out(fake, ledger):
+    leave(job_at(fake), ledger, fake)
+    fake.batches.clear()
+
+    with pytest.raises(Paused, match=r"delete \S+\.json to ask its rows again"):
+        work(job_at(fake), ledger)
+    assert not fake.batches
+
+
+def test_a_batch_cancelled_in_the_providers_console_is_not_submitted_again(fake, ledger):
+    leave(job_at(fake), ledger, fake)
+    fake.batches[0].stage, fake.batches[0].cancelled = "cancelling", True
+
+    with pytest.raises(Paused, match="cancelled at the provider"):
+        work(job_at(fake), ledger)
+    assert len(fake.batches) == 1
+
+
+def test_batches_that_keep_expiring_untouched_pause_the_job(fake, ledger):
+    fake.scripts = {0: [UNRUN]}
+
+    with pytest.raises(Paused, match="3 batches in a row came to nothing"):
+        work(job_at(fake), ledger, ROWS[:1])
+
+
+def test_pause_on_stops_the_next_batch(fake, ledger):
+    fake.scripts = {0: [TOO_LONG], 1: [UNRUN]}
+
+    with pytest.raises(Paused, match=r"A row failed \(rejected\)"):
+        work(job_at(fake, pause_on="rejected"), ledger)
+    assert len(fake.batches) == 1
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+def test_a_wrong_key_pauses_and_is_not_repeated(fake, ledger, monkeypatch, vendor):
+    monkeypatch.setenv(KEY_VARIABLE, "sk-wrong-zyxwvutsrqponm")
+
+    with pytest.raises(Paused, match=KEY_VARIABLE) as paused:
+        work(job_at(fake, vendor), ledger)
+
+    assert "zyxwvuts" not in str(paused.value)
+    assert outstanding(ledger) == 0
+
+
+@pytest.mark.parametrize(
+    ("settings", "place"),
+    [
+        ({"model": "ollama/qwen3"}, ("model",)),
+        (
+            {"model": {"name": "m", "base_url": ["localhost:1", "localhost:2"]}},
+            ("model", "base_url"),
+        ),
+        ({"tools": [answers]}, ("tools",)),
+        ({"on_request_end": answers}, ("on_request_end",)),
+    ],
+)
+def test_a_job_unfit_for_batches_is_refused_with_a_remedy(fake, settings, place):
+    job = job_at(fake, **settings)
+
+    with pytest.raises(JobError, match="mode: live") as refused:
+        with_batches(LocalCrew(), job).check(job)
+    assert refused.value.place == place
