@@ -120,12 +120,19 @@ SAME = {
 }
 
 
+@pytest.fixture(params=[1, 100], ids=["as if long", "short"])
+def either_csv_parser(request, monkeypatch):
+    """Long files take another path, which must agree with that of short ones."""
+    monkeypatch.setattr(delimited, "_ARROW_LINES", request.param)
+
+
+@pytest.mark.usefixtures("either_csv_parser")
 @pytest.mark.parametrize("name", SAME)
 def test_the_same_rows_come_out_as_typed(save, name):
     assert rows_of(opened(save(name, SAME[name]))) == ROWS
 
 
-UTF8, RAGGED = gzip.compress(CSV.encode()), "id,text\n1,a,b\n2,c,d\n3,e\n"
+ZIPPED, RAGGED = gzip.compress(CSV.encode()), "id,text\n1,a,b\n2,c,d\n3,e\n"
 REFUSED = {
     "windows.csv": (CSV.encode("cp1252"), "`read.encoding`"),
     "wide.csv": (",".join(f"c{n}" for n in range(20_000)), "16,384 columns"),
@@ -136,7 +143,7 @@ REFUSED = {
     "twice-by-case.csv": ("Text,id,TEXT\na,1,b\n", "named like 'text'"),
     "ragged.csv": (RAGGED, "Line 2 has 3 cells"),
     "blank.csv": ("\n ,\n", "empty"),
-    "cut.csv.gz": (UTF8[:-12], "whole"),
+    "cut.csv.gz": (ZIPPED[:-12], "whole"),
     "blank.jsonl": ("\n\n", "empty"),
     "array.jsonl": (json.dumps(ROWS), "`read.format: json`"),
     "cut.json": (json.dumps(ROWS)[:-1], "cut short"),
@@ -145,11 +152,12 @@ REFUSED = {
     "deep.parquet": (parquet([{"id": json.loads("[" * 33 + "1" + "]" * 33)}]), "32 levels"),
     "cut.parquet": (parquet(ROWS)[:-20], "whole"),
     "junk.arrow": ("not a table at all", "whole"),
-    "cut.xlsx": (workbook(data=GRID)[:-99], "not a whole workbook"),
+    "cut.xlsx": (workbook(data=GRID)[:-99], "cannot be opened as a workbook"),
     "months.xlsx": (workbook(jan=GRID, feb=GRID), "`read.sheet` to one of: jan, feb"),
 } | {f"none.{suffix}": ("", "empty") for suffix in ("csv", "jsonl", "json", "xlsx", "parquet")}
 
 
+@pytest.mark.usefixtures("either_csv_parser")
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_file_that_cannot_be_read_is_named_with_the_cause(save, name):
     content, cause = REFUSED[name]
@@ -176,11 +184,13 @@ def test_a_setting_settles_what_the_file_does_not_say(save, name, content, readi
     assert rows_of(opened(save(name, content), **reading)) == ROWS
 
 
+@pytest.mark.usefixtures("either_csv_parser")
 def test_quotes_can_be_plain_text(save):
     source = opened(save("a.tsv", 'id\ttext\n1\t"Hi" he said\n2\t"open\n'), quotes=False)
     assert [row["text"] for row in rows_of(source)] == ['"Hi" he said', '"open']
 
 
+@pytest.mark.usefixtures("either_csv_parser")
 def test_a_lone_column_keeps_its_commas_and_spaces(save):
     source = opened(save("a.csv", 'text\na, b; c\n 5" disk \n"d, e"\n'), ["text"])
     assert [row["text"] for row in rows_of(source)] == ["a, b; c", ' 5" disk ', "d, e"]
@@ -233,6 +243,7 @@ CELLS = st.text('ab,;\t"\n\r é\\\ufeff', max_size=6)
 
 @FEW
 @given(st.lists(st.tuples(CELLS, CELLS), max_size=70), st.sampled_from(",;\t"), st.integers(1, 99))
+@pytest.mark.usefixtures("either_csv_parser")
 def test_any_cells_survive_wherever_the_blocks_end(save, monkeypatch, rows, separator, block):
     monkeypatch.setattr(delimited, "BLOCK_CHARS", block)
     monkeypatch.setattr(delimited, "TITLE_ROWS", 1)
@@ -272,6 +283,13 @@ def test_a_sheet_s_values_become_the_text_that_it_shows(save):
     source = opened(save("a.xlsx", workbook(data=[["text"], *zip(cells)])), ["text"])
     shown = ["7", "0.3", "TRUE", "2024-03-01", "2024-03-01 09:30:00", "#N/A"]
     assert [row["text"] for row in rows_of(source)] == shown
+
+
+def test_nested_and_categorical_arrow_columns_can_be_sampled(save):
+    row = {"kind": "a", "tags": ["b"], "meta": {"c": "d"}}
+    table = pl.DataFrame([row] * 2).cast({"kind": pl.Categorical})
+    [sample] = opened(save("a.arrow", written(table.write_ipc)), sample=1).batches(list(row), 9)
+    assert sample.select(list(row)).to_pylist() == [row]
 
 
 def test_files_may_reorder_respell_and_gain_columns(save, tmp_path):

@@ -24,6 +24,7 @@ from rowcall.storage.inputs.streams import BLOCK_CHARS, first_lines
 
 _SEPARATORS = "\t;,|"  # a name in a header is likelier to hold a later one
 _ONE_COLUMN = "\x1f"  # a separator that no typed text holds
+_ARROW_LINES = 100  # for fewer, starting Arrow's reader takes longer than the csv module
 _CELL_LINES = 1000  # how far a block grows to reach the end of a quoted cell
 
 
@@ -95,7 +96,8 @@ class _Parser:
 
     def parse(self, lines: list[str], rest: IO[str], done: int) -> tuple[pa.Table, int]:
         """The rows that start in `lines`, and the number of lines that they take."""
-        if not self._dialect["skipinitialspace"] and (block := self._whole_rows(lines, rest)):
+        suits_arrow = len(lines) >= _ARROW_LINES and not self._dialect["skipinitialspace"]
+        if suits_arrow and (block := self._whole_rows(lines, rest)):
             with suppress(pa.ArrowInvalid):
                 return self._regular(block), len(lines)
         return self._irregular(lines, rest, done)

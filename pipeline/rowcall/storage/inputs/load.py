@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rowcall.storage.inputs.cells import ROW_FAULT
+from rowcall.storage.inputs.cells import ROW_FAULT, check_size
 from rowcall.storage.inputs.delimited import read_delimited
 from rowcall.storage.inputs.headers import Speller, folded
 from rowcall.storage.inputs.listing import FILE_COLUMNS, File, Listing
@@ -110,14 +110,25 @@ def _read_arrow(plain: IO[bytes]) -> Iterator[pa.Table]:
     plain.seek(0)
     reader: Any = (pa.ipc.open_file if has_footer else pa.ipc.open_stream)(plain)
     batches = map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader
-    # Few of Arrow's functions take the view types that polars writes.
-    schema = pa.schema(f.with_type(_VIEWS.get(f.type, f.type)) for f in reader.schema)
+    check_size(reader.schema)
+    schema = pa.schema(field.with_type(_without_views(field.type)) for field in reader.schema)
     yield schema.empty_table()
     for batch in batches:
         batch.validate(full=True)
         rows = rows_per_chunk(batch.nbytes / max(len(batch), 1), 65_536)
         for start in range(0, len(batch), rows):
             yield pa.Table.from_batches([batch.slice(start, rows)]).cast(schema)
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Few of Arrow's functions take the view types that polars writes."""
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_without_views(field.type)) for field in kind)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(_without_views(kind.value_type))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
+    return _VIEWS.get(kind, kind)
 
 
 def _mostly_whole(tables: Iterator[pa.Table], file: File) -> Iterator[pa.Table]:

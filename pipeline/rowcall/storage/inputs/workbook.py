@@ -27,8 +27,8 @@ def read_workbook(file: IO[bytes], reading: Reading, wanted: Collection[str]) ->
         sheet, header = _choose(CalamineWorkbook.from_filelike(file), reading, wanted)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise Unreadable(
-            f"It is not a whole workbook, or has a password ({error}). "
-            "Save it again, or set `read.format`."
+            f"It cannot be opened as a workbook ({error}). Save it again, with no password "
+            "and no stray cell far from the table, or set `read.format`."
         ) from error
     names = column_names(header.cells, wanted)
     rows = islice(_rows(sheet), header.row + 1, None)

@@ -1,0 +1,74 @@
+"""Jobs over the files that people really have."""
+
+import polars as pl
+
+from tests.support import acts
+from tests.support.cluster import Store
+from tests.support.job import tickets
+
+
+def test_a_csv_as_excel_saves_it_gives_the_clean_file_s_results_for_free(job, provider):
+    clean = tickets(5).with_columns(pl.col("id").cast(pl.String).str.zfill(3))
+    clean.write_csv(job.folder / "clean.csv")
+    job.edit(input="clean.csv", key="id", keep=["id", "text"])
+    job.run()
+    results = job.output.results
+    assert results["id"].to_list() == ["000", "001", "002", "003", "004"]
+
+    body = clean.write_csv(separator=";", line_terminator="\r\n", include_header=False)
+    (job.folder / "saved.csv").write_text(f"\ufeffTickets;\r\n;\r\nID; Text \r\n{body};\r\n")
+    job.edit(input="saved.csv")
+    job.run()
+    assert job.output.results.equals(results)
+    assert provider.stats.requests == 5
+
+
+def test_undecodable_bytes_name_the_setting_that_mends_them(job, provider):
+    (job.folder / "a.csv").write_bytes("text\nTicket #1# café\n".encode("cp1252"))
+    job.edit(input="a.csv")
+    assert "read.encoding" in job.run(exits=2).stderr
+    assert provider.stats.requests == 0
+    job.run("--set", "read.encoding=cp1252")
+    assert "café" in provider.requests(1)[0].body["messages"][-1]["content"]
+
+
+def test_a_ragged_row_and_a_huge_cell_fail_alone(job, provider):
+    lines = ["id,text", "0,Ticket #0#", "1,Ticket #1#,oops", f"2,{'x' * 17_000_000}", "3,#3#"]
+    (job.folder / "a.csv").write_text("\n".join(lines))
+    job.edit(input="a.csv", prompt="Label: {{ text | default('nothing') }}")
+    job.run(exits=3)
+    assert job.output.results["_status"].to_list() == ["ok", "failed", "failed", "ok"]
+    ragged, huge = job.output.errors["message"]
+    assert "Line 3 has 3 cells" in ragged
+    assert "characters long" in huge
+    assert provider.stats.requests == 2
+
+
+def test_a_chained_job_asks_only_about_rows_that_are_newly_ok(job, provider):
+    def second():
+        flags = ["input=out", "output=second", "prompt=Check {{ label }}: {{ text }}"]
+        run = job.run(*(word for flag in flags for word in ("--set", flag)))
+        return run, pl.read_parquet(job.folder / "second/results.parquet")
+
+    provider.script({3: acts.REFUSED})
+    job.run(exits=3)
+    run, results = second()
+    assert results["id"].to_list() == [n for n in range(20) if n != 3]
+    assert "left out" in run.said
+
+    job.load(22)
+    job.run(exits=3)
+    before = provider.stats.requests
+    assert len(second()[1]) == 21
+    assert provider.stats.requests - before == 2
+
+
+def test_many_small_files_in_a_store_are_read_in_order(rig, job):
+    store, job.rows = Store(rig), tickets(150)
+    for n in range(150):
+        with store.files.open_output_stream(f"bucket/in/part={n // 100}/{n:03}.jsonl.gz") as file:
+            file.write(job.rows[n].write_ndjson().encode())
+    job.edit(input="s3://bucket/in")
+    job.start(env=rig.environment | store.environment).exits(0)
+    job.verify()
+    assert job.output.results["part"].to_list() == ["0"] * 100 + ["1"] * 50
