@@ -17,6 +17,7 @@ from rowcall.cli.closing import report, report_counts
 from rowcall.cli.detach import detach
 from rowcall.cli.exits import Exit
 from rowcall.engine import Change, Run, Summary, collect_garbage_rarely
+from rowcall.engine.batch import outstanding
 from rowcall.errors import JobError, Paused
 from rowcall.job import JobFile
 from rowcall.report.progress import Display
@@ -35,6 +36,8 @@ def attend(run: Run, file: JobFile, *, yes: bool = False, detached: bool = False
 
 def attend_sample(run: Run) -> None:
     """For a run that only serves another command, which goes on if it finishes."""
+    if outstanding(run.ledger):
+        raise JobError("A sample would cancel the job's batches. Leave out --sample.")
     summary, code = _see_through(run, yes=True)
     if summary.reason:
         raise Paused(summary.reason)

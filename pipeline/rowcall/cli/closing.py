@@ -17,11 +17,11 @@ from rich.text import Text
 
 from rowcall import providers
 from rowcall.engine import Run, Summary
+from rowcall.engine.batch import outstanding
 from rowcall.engine.summary import Packing
 from rowcall.errors import JobError, Kind
 from rowcall.job import Job, JobFile, cells
-from rowcall.report.progress import dollars
-from rowcall.report.terminal import one_line, say
+from rowcall.report.terminal import dollars, one_line, say
 
 _PREVIEW_ROWS = 10
 
@@ -35,6 +35,8 @@ def report(summary: Summary, run: Run, file: JobFile) -> None:
         say(f"Errors:  {run.published.errors}")
     if summary.reason:
         say(f"Paused: {summary.reason}")
+    if batches := outstanding(run.ledger):
+        say(f"{batches} batches go on at the provider. `rowcall cancel` stops them.")
     if advice := _next_step(summary, run, file):
         say(advice)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from functools import partial, wraps
 from pathlib import Path
@@ -32,15 +31,10 @@ allow_code = click.option(
 )
 
 
-def find_code_beside(job: Path, allowed: bool) -> None:
-    if allowed:
-        sys.path.append(str(job.absolute().parent))
-
-
 def target(command: Callable[..., None]) -> Callable[..., None]:
     """Take JOB or an output folder, and --as. The command gets them as `published`."""
 
-    @click.argument("path", metavar="JOB|OUTPUT")
+    @click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
     @variant
     @wraps(command)
     def opening(path: str, name: str | None, **others: Any) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 
 from rowcall.cli import options
-from rowcall.report.terminal import harmless
+from rowcall.report.terminal import dollars, harmless
 
 if TYPE_CHECKING:
     from rowcall.engine import Estimate
@@ -49,17 +49,16 @@ def plan(
     import asyncio
 
     from rowcall.cli.attend import attend_sample
-    from rowcall.cluster import crew_for
+    from rowcall.cli.crew import crew_of
     from rowcall.engine import Run, estimate
     from rowcall.job import JobFile
 
     file = JobFile(path)
-    options.find_code_beside(path, allow_code)
     with file.locating():
         job = file.job(overrides)
         if sample:
-            live = file.job([*overrides, "mode=live"])
-            attend_sample(Run(live, sample=sample, crew=crew_for(broker, allow_code=allow_code)))
+            live = file.job([*overrides, "mode=live", "cascade=null"])
+            attend_sample(Run(live, sample=sample, crew=crew_of(live, file, broker, allow_code)))
         found = asyncio.run(estimate(job, name))
     click.echo(
         json.dumps(found.model_dump(), indent=2)
@@ -69,9 +68,6 @@ def plan(
 
 
 def _lines(found: Estimate, job: Job) -> Iterator[str]:
-    from rowcall.providers import Usage
-    from rowcall.report.progress import dollars
-
     if questions := job.shown_questions():
         yield f"{questions}\n"
     if found.first_request:
@@ -85,6 +81,22 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
         yield f"Changed:  {', '.join(found.changed_settings)}"
     if not found.to_send:
         return
+    yield from _bill(found, job)
+    if found.seconds is not None:
+        yield f"Time:     at least {timedelta(seconds=round(found.seconds))}, by {found.limited_by}"
+    elif job.mode == "batch":
+        yield "Time:     up to 24 hours for each round of batches"
+    else:
+        yield "Time:     as fast as the provider allows. Set limits.rpm or limits.tpm to see it."
+    for setting, saving in found.savings.items():
+        parts = [f"{saving.rows:,} requests", f"{saving.tokens:,} tokens"] if saving.tokens else []
+        parts += [dollars(saving.cost)] if saving.cost else []
+        yield f"`{setting}` would save {', '.join(parts)}."
+
+
+def _bill(found: Estimate, job: Job) -> Iterator[str]:
+    from rowcall.providers import Usage
+
     basis = "a rough guess; --sample 50 measures it"
     if found.tokens_interval:
         low, high = found.tokens_interval
@@ -99,21 +111,9 @@ def _lines(found: Estimate, job: Job) -> Iterator[str]:
     if job.cascade or job.pack != 1:
         yield "          These are for one request a row. `cascade` and `pack` lower them."
     if job.budget:
-        expected = job.budget.amount(Usage(found.tokens, cost_usd=found.cost))
-        verdict = ", so the run will pause before its end" * ((expected or 0) > job.budget.limit)
+        expected = job.budget.amount(Usage(found.tokens, cost_usd=found.cost)) or 0
+        verdict = ", so the run will pause before its end" * (expected > job.budget.limit)
         yield f"Budget:   {job.budget.words(job.budget.limit)}{verdict}"
-    if found.seconds is not None:
-        yield f"Time:     at least {timedelta(seconds=round(found.seconds))}, by {found.limited_by}"
-    elif job.mode == "batch":
-        yield "Time:     up to 24 hours for each round of batches"
-    else:
-        yield "Time:     as fast as the provider allows. Set limits.rpm or limits.tpm to see it."
-    for setting, saving in found.savings.items():
-        saved = [
-            saving.tokens and f"{saving.rows:,} requests, {saving.tokens:,} tokens",
-            saving.cost and dollars(saving.cost),
-        ]
-        yield f"`{setting}` would save {', '.join(str(part) for part in saved if part)}."
 
 
 def _reasons(counts: dict[str, int]) -> str:

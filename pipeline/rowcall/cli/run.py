@@ -57,20 +57,15 @@ def run(
     Rows whose failure was transient are sent again too. Running it again is always safe.
     """
     from rowcall.cli.attend import attend
-    from rowcall.cluster import crew_for
+    from rowcall.cli.crew import crew_of
     from rowcall.engine import Run
     from rowcall.job import JobFile
 
     file = JobFile(path)
-    options.find_code_beside(path, allow_code)
     with file.locating():
-        checked = Run(
-            file.job(overrides),
-            name=name,
-            sample=sample,
-            crew=crew_for(broker, allow_code=allow_code),
-            new_budget=tick,
-        )
+        job = file.job(overrides)
+        crew = crew_of(job, file, broker, allow_code)
+        checked = Run(job, name=name, sample=sample, crew=crew, new_budget=tick)
         attend(checked, file, yes=yes, detached=detach)
 
 
@@ -111,38 +106,35 @@ def retry(
     `run` keeps them.
     """
     from rowcall.cli.attend import attend
-    from rowcall.cluster import crew_for
+    from rowcall.cli.crew import crew_of
     from rowcall.engine import Retry, Run
     from rowcall.job import JobFile
 
     file = JobFile(path)
-    options.find_code_beside(path, allow_code)
     chosen = [index for group in indices for index in group]
     with file.locating():
         again = Retry(file.job(overrides), [Kind(kind) for kind in kinds], chosen, where)
-        attend(
-            Run(file.job(), name=name, retry=again, crew=crew_for(broker, allow_code=allow_code)),
-            file,
-            detached=detach,
-        )
+        crew = crew_of(again.asked, file, broker, allow_code)
+        attend(Run(file.job(), name=name, retry=again, crew=crew), file, detached=detach)
 
 
 @click.command(epilog="\b\nExample:\n  rowcall cancel job.yaml")
 @options.job_file
 @options.overrides
 @options.broker
-def cancel(path: Path, overrides: tuple[str, ...], broker: str | None) -> None:
+@options.allow_code
+def cancel(path: Path, overrides: tuple[str, ...], broker: str | None, allow_code: bool) -> None:
     """Stop the job's run, wherever it is, as Ctrl-C would.
 
-    Requests in flight are kept, and `rowcall run` resumes it.
+    Requests in flight are kept. Batches are cancelled, and keep what they have finished.
     """
     import asyncio
 
     from rowcall import engine
-    from rowcall.cluster import crew_for
+    from rowcall.cli.crew import crew_of
     from rowcall.job import JobFile
-    from rowcall.storage import Ledger, Location
 
-    ledger = Ledger(Location(JobFile(path).job(overrides).output))
-    running = asyncio.run(engine.cancel(ledger, crew_for(broker)))
-    say("Cancelled. `rowcall run` resumes the job." if running else "The job is not running.")
+    file = JobFile(path)
+    job = file.job(overrides)
+    stopped = asyncio.run(engine.cancel(job, crew_of(job, file, broker, allow_code)))
+    say("Cancelled. `rowcall run` resumes the job." if stopped else "The job is not running.")

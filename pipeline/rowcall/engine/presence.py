@@ -1,20 +1,66 @@
-"""How other processes see a run while it lasts, and stop it: two small files beside the ledger."""
+"""How other processes see a run while it lasts, and stop it: small files beside the ledger."""
 
 from __future__ import annotations
 
 import asyncio
 import os
+import socket
+import time
+from collections import deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any, Literal
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
+from rowcall.engine.batch import withdraw
+from rowcall.engine.changes import MAIN
 from rowcall.engine.crew import Crew
 from rowcall.engine.progress import Progress
-from rowcall.storage import Busy, Ledger, hold
+from rowcall.engine.published import Published
+from rowcall.job import Job
+from rowcall.storage import Busy, Ledger, Location, hold
 
 _BEAT_S = 1.0
+_RATE_OVER_BEATS = 30
+_FRESH_S = 10.0  # a busy machine can delay a beat this long
+_WATCH_S = 2.5 * _BEAT_S
+
+Pulse = Literal["running", "silent", "killed"]
+
+
+class Start(BaseModel):
+    """What a variant's latest run set out to do, which may differ from its job file."""
+
+    job: dict[str, Any]
+    sample: int | None
+    pid: int
+    at: datetime
+
+
+class Post(BaseModel):
+    """A run's latest word. The run removes it when it ends, unless it is killed."""
+
+    progress: Progress
+    rows_per_second: float
+    host: str
+    pid: int
+    at: datetime
+
+
+def note_start(published: Published, job: Job, sample: int | None) -> None:
+    start = Start(job=job.public(), sample=sample, pid=os.getpid(), at=datetime.now(UTC))
+    published.ledger.set_note("started", published.name or MAIN, start.model_dump(mode="json"))
+
+
+def starts(ledger: Ledger) -> dict[str | None, Start]:
+    """By the name of the variant."""
+    found = {file.name.removesuffix(".json"): file for file in (ledger.root / "started").files()}
+    return {
+        None if name == MAIN else name: Start.model_validate(file.read_json())
+        for name, file in found.items()
+    }
 
 
 @asynccontextmanager
@@ -24,6 +70,19 @@ async def present(
     """Post the run's progress, and heed a request to cancel it. The folder must be held."""
     posted, request, ended = ledger.root / "progress.json", ledger.root / "cancel", asyncio.Event()
 
+    counts = deque([(time.monotonic(), 0)], _RATE_OVER_BEATS)
+
+    def post() -> dict[str, Any]:
+        now, moment, (then, done_then) = progress(), time.monotonic(), counts[0]
+        counts.append((moment, done := now.tally.ok + now.tally.failed))
+        return Post(
+            progress=now,
+            rows_per_second=max(done - done_then, 0) / (moment - then),
+            host=socket.gethostname(),
+            pid=os.getpid(),
+            at=datetime.now(UTC),
+        ).model_dump(mode="json")
+
     async def beat() -> None:
         while not ended.is_set():
             with suppress(TimeoutError):
@@ -32,9 +91,7 @@ async def present(
             with suppress(OSError):  # the journal reports a full disk
                 if await asyncio.to_thread(request.exists):
                     on_cancel()
-                await asyncio.to_thread(
-                    posted.write_json, asdict(progress()) | {"pid": os.getpid()}
-                )
+                await asyncio.to_thread(posted.write_json, post())
 
     await asyncio.to_thread(request.delete)
     beating = asyncio.create_task(beat())
@@ -48,18 +105,54 @@ async def present(
 
 def posted_progress(ledger: Ledger) -> tuple[int, Progress] | None:
     """The process that last posted progress, and that progress. It may have been killed since."""
+    post = _latest(ledger)
+    return (post.pid, post.progress) if post else None
+
+
+def observe(ledger: Ledger) -> tuple[Pulse, Post] | None:
+    """The run that has not ended, if any. It never tries the hold, which could turn a run away.
+
+    A `silent` run's process is still there, but is stuck or suspended.
+    """
+    if (first := _latest(ledger)) is None:
+        return None
+    exists = _process_exists(first)
+    if exists is not False and abs((datetime.now(UTC) - first.at).total_seconds()) < _FRESH_S:
+        return "running", first
+    # Clocks differ and containers hide processes, so only the lack of a next beat counts.
+    deadline = time.monotonic() + _WATCH_S
+    while time.monotonic() < deadline:
+        time.sleep(_BEAT_S / 4)
+        if (post := _latest(ledger)) != first:
+            return ("running", post) if post else None
+    return "silent" if exists else "killed", first
+
+
+def _latest(ledger: Ledger) -> Post | None:
     posted = (ledger.root / "progress.json").read_json()
-    return posted and (posted.pop("pid"), TypeAdapter(Progress).validate_python(posted))
+    return Post.model_validate(posted) if posted else None
 
 
-async def cancel(ledger: Ledger, crew: Crew) -> bool:
-    """Stop any run on this ledger as Ctrl-C would, and wait for it. Returns whether one ran."""
-    running = False
+def _process_exists(post: Post) -> bool | None:
+    """None if that cannot be told from here."""
+    if post.host != socket.gethostname() or os.name != "posix":
+        return None
+    try:
+        with suppress(PermissionError):  # it is another user's
+            os.kill(post.pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
+async def cancel(job: Job, crew: Crew) -> bool:
+    """Stop the job's run as Ctrl-C would, and its batches. Returns whether there was either."""
+    ledger, running = Ledger(Location(job.output)), False
     while ledger.root.exists():
         with suppress(Busy):
             async with hold(ledger, crew.stop):
                 await crew.recover(ledger)  # its coordinator may be dead and its workers not
-                break
+                return bool(await withdraw(ledger, job)) or running
         running = True
         (ledger.root / "cancel").write_bytes(b"")
         await asyncio.sleep(0.2)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
+from rowcall.engine.batch import with_batches
 from rowcall.engine.budget import Account
 from rowcall.engine.changes import Change, LastRun
 from rowcall.engine.crew import Crew, LocalCrew, unwritable
@@ -51,14 +52,14 @@ class Run:
         self._wording = self.asked.prompt if self.asked.prompt != job.prompt else None
         if self._wording:
             self.subject.reader.columns_of(self._wording)
-        self._crew = crew or LocalCrew()
+        self._crew = with_batches(crew or LocalCrew(), self.asked)
         self._crew.check(self.asked)
         self._foreman = Foreman(self._crew, self.ledger)
         self._cascade: Stage | None = None
         if job.cascade:
             from rowcall.engine.cascade import stage  # it imports scipy
 
-            self._cascade = stage.Stage(job, self.subject, self.published, self._crew)
+            self._cascade = stage.Stage(job, self.subject, self.published, self._foreman)
         self._plan: Plan | None = None
         self._packing: Packing | None = None
         self._trial = Tally()  # rows asked before the plan, which are not the input's own
@@ -67,9 +68,7 @@ class Run:
     def progress(self) -> Progress:
         tally = self._tally() if self._plan else Tally(usage=self._crew.tally.usage)
         skipped = self._plan.skipped if self._plan else 0
-        if self._cascade and not self._activity:
-            return self._cascade.progress(skipped)
-        activity = self._activity or self._crew.activity
+        activity = self._activity or (self._cascade or self._crew).activity
         return Progress(self.subject.source.rows, skipped, tally, activity)
 
     def interrupt(self) -> None:
@@ -93,11 +92,13 @@ class Run:
                 present(self.ledger, self.progress, self.interrupt),
             ):
                 await asyncio.to_thread(self._open)
+                self._activity = ""
                 await self._crew.recover(self.ledger)
+                self._activity = "reading the ledger"
                 index, select = await asyncio.to_thread(self._prepare, approve)
                 if self.job.pack == "auto" and not self._retry:
                     await self._foreman.oversee(self._try_packs())
-                    index = await asyncio.to_thread(Index, self.ledger)
+                    index = await asyncio.to_thread(self._index)
                 self._plan = plan = Plan(self.subject.reader, index, select, self._wording)
                 del index  # it is large, and the plan lets go of it before publishing
                 await self._foreman.oversee(self._work(plan))
@@ -114,8 +115,11 @@ class Run:
         if self._new_budget:
             self.published.account.delete()
 
+    def _index(self) -> Index:
+        return self._cascade.index() if self._cascade else Index(self.ledger)
+
     def _prepare(self, approve: Callable[[Change], None]) -> tuple[Index, Selector]:
-        index = Index(self.ledger)
+        index = self._index()
         select: Selector = unanswered
         if self._retry:
             self._retry.check(self.job, self.subject.source.rows)
@@ -145,13 +149,12 @@ class Run:
         if self._packing:
             job = job.model_copy(update={"pack": self._packing.size})
         if self._cascade and not self._retry:
-            settings = await asyncio.to_thread(foreman.note_settings, job)
-            await self._cascade.work(plan, settings, foreman.account, lambda: foreman.stopped)
+            await self._cascade.work(job, plan)
         else:
             await foreman.ask_all(job, plan.next_rows)
 
     def _tally(self) -> Tally:
-        tally = self._crew.tally
+        tally = self._cascade.tally() if self._cascade else self._crew.tally
         return Tally(tally.ok - self._trial.ok, tally.failed - self._trial.failed, tally.usage)
 
     def _conclude(self, plan: Plan) -> Summary:

@@ -17,7 +17,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from rowcall.engine import Progress
-from rowcall.report.terminal import harmless, say
+from rowcall.report.terminal import dollars, harmless, say
 
 _TICK_S = 0.25
 _RATE_OVER_S = 30
@@ -94,7 +94,3 @@ class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         with self._display.aside():
             say(record.getMessage())
-
-
-def dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"

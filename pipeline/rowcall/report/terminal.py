@@ -22,3 +22,7 @@ def one_line(value: object, width: int) -> str:
 def say(text: str) -> None:
     """Tell the user something. Only results go to stdout."""
     click.echo(harmless(text), err=True)
+
+
+def dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 1 else f"${amount:.4f}"
