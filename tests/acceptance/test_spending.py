@@ -1,7 +1,6 @@
 """Knowing the bill, keeping to a budget, and not paying for the same request twice."""
 
 import json
-import signal
 
 import polars as pl
 import pytest
@@ -30,7 +29,7 @@ def test_a_budget_is_nearly_all_used_never_passed_and_not_renewed_by_running_aga
 def test_a_budget_holds_across_a_crash(job, provider):
     job.load(600)
     job.edit(model={"max_tokens": 50, "price": PRICE}, budget={"usd": 0.1})
-    provider.stall(job, after=100).kill(signal.SIGKILL)
+    provider.stall(job, after=100).kill()
     provider.release()
     job.run(exits=4)
     summary = job.output.summary

@@ -15,7 +15,7 @@ from rowcall.engine.crew import Crew, LocalCrew, unwritable
 from rowcall.engine.foreman import Foreman
 from rowcall.engine.packing import choose_size
 from rowcall.engine.plan import Plan, Selector, unanswered
-from rowcall.engine.presence import present
+from rowcall.engine.presence import note_start, present
 from rowcall.engine.progress import Progress, Tally
 from rowcall.engine.publish import InputChanged, publish
 from rowcall.engine.published import Published
@@ -45,7 +45,7 @@ class Run:
     ) -> None:
         self._began = time.monotonic()
         self.job, self.asked = job, retry.asked if retry else job
-        self._retry, self._new_budget = retry, new_budget
+        self._retry, self._sample, self._new_budget = retry, sample, new_budget
         self.published = Published(Location(job.output), name or ("sample" if sample else None))
         self.ledger = self.published.ledger
         self.subject = Subject(job, self.published, sample)
@@ -130,6 +130,7 @@ class Run:
         elif change := self._last.change(self.subject.reader, index):
             approve(change)
         self._last.remember(self.job)
+        note_start(self.published, self.job, self._sample)
         if self.asked.budget:
             self._foreman.account = Account(self.asked.budget, self.published.account)
         return index, select

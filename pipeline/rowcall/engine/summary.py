@@ -56,7 +56,7 @@ class Packing(BaseModel):
 class Summary(Spending):
     """Counts, tokens and cost are those of the whole table; `run` has this run's part."""
 
-    outcome: Literal["finished", "failed", "paused", "interrupted"] = "finished"
+    outcome: Literal["finished", "failed", "paused", "interrupted", "snapshot"] = "finished"
     reason: str | None = None
     rows: int = 0
     ok: int = 0

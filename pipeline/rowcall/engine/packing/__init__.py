@@ -2,6 +2,6 @@
 
 from rowcall.engine.packing.convoy import Convoy
 from rowcall.engine.packing.packer import Packer
-from rowcall.engine.packing.trial import choose_size
+from rowcall.engine.packing.trial import choose_size, trial_ids
 
-__all__ = ["Convoy", "Packer", "choose_size"]
+__all__ = ["Convoy", "Packer", "choose_size", "trial_ids"]

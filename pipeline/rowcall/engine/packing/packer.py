@@ -65,7 +65,7 @@ class Packer:
         return Request(messages, self._system, self._shape, shared=len(self._examples))
 
     def unpack(self, rows: Sequence[Row], reply: Reply) -> list[Reply]:
-        """A reply for each row, with its share of the cost. Its text is empty if it got no answer."""
+        """A reply for each row, with its share of the cost, and no text if it got no answer."""
         texts = self._answers(reply.text) if reply.stop == "done" else {}
         shares = _share_out(reply.usage, [len(row.prompt) for row in rows])
         return [

@@ -27,34 +27,32 @@ Ask = Callable[[Job, list[Row]], Awaitable[None]]
 
 
 async def choose_size(job: Job, rows: int, published: Published, ask: Ask) -> Packing:
-    """The verdict is kept, and so is every answer on the way to it. `ask` raises if it is stopped."""
+    """The verdict is kept, and every answer on the way to it. `ask` raises if it is stopped."""
     ledger, name = published.ledger, digest(job.identity() | {"prompt": job.prompt}).hex()[:16]
     if noted := await asyncio.to_thread(ledger.note, "packing", name):
         return Packing.model_validate(noted)
-    count = min(_MOST_ROWS, rows // _INPUT_ROWS_PER_TRIAL_ROW)
-    if count < _LEAST_ROWS:
+    if not (sample := await asyncio.to_thread(_sample, job, rows, published)):
         return Packing(size=1)
-    sample = await asyncio.to_thread(_sample, job, published, count)
 
-    async def answers(size: int, label: str | None) -> list[bytes | None]:
+    async def answers(size: int, own: bool = False) -> list[bytes | None]:
         # Only the first round's answers are the rows' own. The others have ids of their own.
-        trial = [_renamed(row, label) for row in sample] if label else sample
-        ids = np.frombuffer(bytes.fromhex("".join(row.id for row in trial)), ID)
+        trial = sample if own else [_renamed(row, size) for row in sample]
+        ids = _ids(trial)
         due = unanswered(ids, (await asyncio.to_thread(Index, ledger)).standing(ids))
         await ask(
             job.model_copy(update={"pack": size}), [r for r, d in zip(trial, due, strict=True) if d]
         )
         return await asyncio.to_thread(_answers, ledger, ids, size > 1)
 
-    alone = await answers(1, None)
+    alone = await answers(1, own=True)
 
     def agreeing(others: list[bytes | None]) -> np.ndarray:
         return np.array([a == b for a, b in zip(alone, others, strict=True) if a is not None], bool)
 
-    itself = agreeing(await answers(1, "again"))
+    itself = agreeing(await answers(1))
     verdict = Packing(size=1, sample=len(itself), self_agreement=_share(itself))
     for size in SIZES if itself.any() else ():
-        packed = agreeing(await answers(size, f"pack {size}"))
+        packed = agreeing(await answers(size))
         verdict.agreement[size] = _share(packed)
         if _worse(packed, itself):
             break
@@ -62,6 +60,16 @@ async def choose_size(job: Job, rows: int, published: Published, ask: Ask) -> Pa
     if len(itself) >= _LEAST_ROWS // 2:
         await asyncio.to_thread(ledger.set_note, "packing", name, verdict.model_dump(mode="json"))
     return verdict
+
+
+def trial_ids(job: Job, rows: int, published: Published) -> np.ndarray:
+    """The ids under which the trial keeps the answers that are no row's own."""
+    sample = _sample(job, rows, published)
+    return _ids([_renamed(row, size) for size in (1, *SIZES) for row in sample])
+
+
+def _ids(rows: list[Row]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(row.id for row in rows)), ID)
 
 
 def _worse(packed: np.ndarray, itself: np.ndarray) -> bool:
@@ -75,13 +83,15 @@ def _share(agreeing: np.ndarray) -> float:
     return round(float(agreeing.mean()), 4) if len(agreeing) else 0
 
 
-def _sample(job: Job, published: Published, count: int) -> list[Row]:
+def _sample(job: Job, rows: int, published: Published) -> list[Row]:
+    if (count := min(_MOST_ROWS, rows // _INPUT_ROWS_PER_TRIAL_ROW)) < _LEAST_ROWS:
+        return []
     plan = Plan(Subject(job, published, count).accumulated().reader, Index(published.ledger, ()))
     return [row for rows in iter(plan.next_rows, None) for row in rows]
 
 
-def _renamed(row: Row, label: str) -> Row:
-    return row._replace(id=sha256(f"{row.id} {label}".encode()).digest()[:ID_BYTES].hex())
+def _renamed(row: Row, size: int) -> Row:
+    return row._replace(id=sha256(f"{row.id} pack {size}".encode()).digest()[:ID_BYTES].hex())
 
 
 def _answers(ledger: Ledger, ids: np.ndarray, packed: bool) -> list[bytes | None]:
