@@ -21,15 +21,27 @@ if TYPE_CHECKING:
         ToolCalled,
     )
     from rowcall.api.console import chat
+    from rowcall.api.decisions import (
+        Decidability,
+        Decision,
+        adecide,
+        as_questions,
+        decidability,
+        decide,
+    )
     from rowcall.api.errors import Cancelled, FailedRows, Unanswered, Unfinished
     from rowcall.api.maps import amap, map
+    from rowcall.api.models import check_model, describe_model, list_models
     from rowcall.api.results import Results
     from rowcall.api.runs import aretry, arun, retry, run
+    from rowcall.api.scores import compare, evaluate
     from rowcall.api.stream import Stream
+    from rowcall.api.tokens import logprobs, token_probs
     from rowcall.api.validation import Verdict, validate
     from rowcall.engine import Progress
     from rowcall.errors import Failure, JobError, Paused, RowcallError
-    from rowcall.providers import Attachment, Message, Model, Reply
+    from rowcall.providers import Attachment, Message, Model, ModelInfo, Reply, apple_health
+    from rowcall.report.scores import Comparison, Score
 
 _MODULES = {
     "agents.tools": "tool",
@@ -38,15 +50,20 @@ _MODULES = {
     "api.answer": "Answer Event ReasoningDelta RequestEnded RequestStarted TextDelta "
     "ToolAnswered ToolCalled",
     "api.console": "chat",
+    "api.decisions": "Decidability Decision adecide as_questions decidability decide",
     "api.errors": "Cancelled FailedRows Unanswered Unfinished",
     "api.maps": "amap map",
+    "api.models": "check_model describe_model list_models",
     "api.results": "Results",
     "api.runs": "aretry arun retry run",
+    "api.scores": "compare evaluate",
     "api.stream": "Stream",
+    "api.tokens": "logprobs token_probs",
     "api.validation": "Verdict validate",
     "engine": "Progress",
     "errors": "Failure JobError Paused RowcallError",
-    "providers": "Attachment Message Model Reply",
+    "providers": "Attachment Message Model ModelInfo Reply apple_health",
+    "report.scores": "Comparison Score",
 }
 
 __all__ = [
@@ -54,12 +71,16 @@ __all__ = [
     "Answer",
     "Attachment",
     "Cancelled",
+    "Comparison",
+    "Decidability",
+    "Decision",
     "Event",
     "FailedRows",
     "Failure",
     "JobError",
     "Message",
     "Model",
+    "ModelInfo",
     "Paused",
     "Progress",
     "ReasoningDelta",
@@ -68,6 +89,7 @@ __all__ = [
     "RequestStarted",
     "Results",
     "RowcallError",
+    "Score",
     "Stream",
     "TextDelta",
     "ToolAnswered",
@@ -75,14 +97,26 @@ __all__ = [
     "Unanswered",
     "Unfinished",
     "Verdict",
+    "adecide",
     "amap",
+    "apple_health",
     "aretry",
     "arun",
+    "as_questions",
     "chat",
+    "check_model",
+    "compare",
     "conversation_id",
+    "decidability",
+    "decide",
+    "describe_model",
+    "evaluate",
+    "list_models",
+    "logprobs",
     "map",
     "retry",
     "run",
+    "token_probs",
     "tool",
     "validate",
 ]

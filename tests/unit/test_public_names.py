@@ -9,13 +9,18 @@ import pytest
 import rowcall
 
 FUNCTIONS = "run arun retry aretry map amap chat validate tool conversation_id"
+FUNCTIONS += " decide adecide as_questions decidability logprobs token_probs evaluate compare"
+MODELS = "list_models describe_model check_model apple_health ModelInfo"
 VALUES = "Agent Answer Results Stream Verdict Progress Model Message Attachment Reply"
+VALUES += " Decision Decidability Score Comparison"
 EVENTS = "Event RequestStarted TextDelta ReasoningDelta RequestEnded ToolCalled ToolAnswered"
 ERRORS = "RowcallError JobError Paused Failure Unfinished Unanswered Cancelled FailedRows"
 
 
 def test_the_public_names_are_these_and_each_can_be_imported():
-    assert sorted(dir(rowcall)) == sorted(f"{FUNCTIONS} {VALUES} {EVENTS} {ERRORS}".split())
+    assert sorted(dir(rowcall)) == sorted(
+        f"{FUNCTIONS} {MODELS} {VALUES} {EVENTS} {ERRORS}".split()
+    )
     for name in rowcall.__all__:
         assert not inspect.ismodule(getattr(rowcall, name)), name
 

@@ -159,6 +159,9 @@ class _Conversation:
         if messages != before:
             if shared and messages[:shared] != before[:shared]:
                 shared = 0
+            # Signed reasoning is bound to what came before it. Only a turn under way needs it.
+            asked = max((n for n, m in enumerate(messages) if m.role == "user"), default=0)
+            messages = [*(m._replace(native=None) for m in messages[:asked]), *messages[asked:]]
             self._request = replace(self._request, messages=messages, shared=shared)
             if self._transcript:
                 self._transcript.replaced(messages)

@@ -8,10 +8,10 @@ from typing import Any
 
 from rowcall.api.answer import Answer
 from rowcall.api.blocking import wait
-from rowcall.api.call import Attachable, Call, Calling
+from rowcall.api.call import Attachable, Call, Calling, Memory
 from rowcall.api.settings import ModelLike, build, merged, placing
 from rowcall.api.stream import Stream
-from rowcall.providers import Message, Model
+from rowcall.providers import Message
 
 
 class Agent:
@@ -30,17 +30,16 @@ class Agent:
             checked.load_code()
         self.name = name or checked.model.name
         self.memory = memory
-        self._messages: Sequence[Message] = ()
-        self._spoken_by: Model | None = None
+        self._memory = Memory()
 
     @property
     def messages(self) -> tuple[Message, ...]:
         """The conversation that it remembers, as the model is sent it."""
-        return tuple(self._messages)
+        return tuple(self._memory.messages)
 
     def clear(self) -> None:
         """Forget the conversation. The system prompt and the starting history stay."""
-        self._messages = ()
+        self._memory = Memory()
 
     def ask(
         self, prompt: str, *, attach: Attachable | Sequence[Attachable] = (), **overrides: Any
@@ -52,7 +51,7 @@ class Agent:
         self, prompt: str, *, attach: Attachable | Sequence[Attachable] = (), **overrides: Any
     ) -> Answer:
         """`ask`, for async code."""
-        call, before = self._call(prompt, attach, overrides), self._messages
+        call, before = self._call(prompt, attach, overrides), self._memory
         answer = await call.run()
         self._remember(call, before)
         return answer
@@ -61,23 +60,24 @@ class Agent:
         self, prompt: str, *, attach: Attachable | Sequence[Attachable] = (), **overrides: Any
     ) -> Stream:
         """`ask`, as events for `for` or `async for`. The last event is the `Answer`."""
-        before = self._messages
+        before = self._memory
         call = self._call(prompt, attach, overrides)
         return Stream(call, lambda answered: self._remember(answered, before))
 
     def __repr__(self) -> str:
-        return f"Agent({self.name!r}, memory={self.memory}, messages={len(self._messages)})"
+        return f"Agent({self.name!r}, memory={self.memory}, messages={len(self.messages)})"
 
     def _call(
         self, prompt: str, attach: Attachable | Sequence[Attachable], overrides: dict[str, Any]
     ) -> Call:
-        remembered = self._messages if self.memory else ()
-        return Call(merged(self.settings, overrides), prompt, attach, remembered, self._spoken_by)
+        remembered = self._memory if self.memory else Memory()
+        return Call(merged(self.settings, overrides), prompt, attach, remembered)
 
-    def _remember(self, call: Call, before: Sequence[Message]) -> None:
+    def _remember(self, call: Call, before: Memory) -> None:
         if not self.memory:
             return
-        overtaken = self._messages is not before  # by a call that ran beside this one
-        own = [message._replace(native=None) for message in call.messages[len(before) :]]
-        self._messages = [*self._messages, *own] if overtaken else call.messages
-        self._spoken_by = call.model
+        if self._memory is before:
+            self._memory = call.memory
+        else:  # a call that ran beside this one has ended first
+            own = call.memory.messages[len(before.messages) :]
+            self._memory = Memory([*self._memory.messages, *own])

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from pydantic import ValidationError
@@ -42,16 +42,27 @@ class Calling(Judging):
     limits: Limits = Limits()
 
 
+class Memory(NamedTuple):
+    """A conversation. Its signed reasoning is valid only in the setting where it was had."""
+
+    messages: Sequence[Message] = ()
+    setting: object = None
+
+    def within(self, setting: object) -> Sequence[Message]:
+        if setting == self.setting:
+            return self.messages
+        return [message._replace(native=None) for message in self.messages]
+
+
 class Call:
-    """Once answered, `messages` is the whole conversation, in the wire format of `model`."""
+    """Once it is answered, `memory` has this turn too."""
 
     def __init__(
         self,
         settings: Settings,
         prompt: str,
         attach: Attachable | Sequence[Attachable],
-        messages: Sequence[Message],
-        model: Model | None,
+        memory: Memory,
     ) -> None:
         self._settings = build(Calling, settings)
         if not self._settings.model.decides:
@@ -60,7 +71,8 @@ class Call:
             with placing("model"):
                 providers.check(model, self._settings.requested_shape, attachments=True)
         self._answer_type = pydantic_of(settings)
-        self._prompt, self.messages, self.model = prompt, messages, model
+        self._prompt, self.memory = prompt, memory
+        self._setting: object = None
         self._sources = [attach] if isinstance(attach, Attachable) else attach
         if not isinstance(prompt, str) or not (prompt.strip() or self._sources):
             raise JobError("Give the prompt as text. For many prompts, use rowcall.map.")
@@ -88,8 +100,8 @@ class Call:
                     break
             else:
                 native = self._reply.native if self._reply and not self._notes.response else None
-                self.messages = [*self._sent, Message("assistant", answer.text, native=native)]
-                self.model = model
+                said = Message("assistant", answer.text, native=native)
+                self.memory = Memory([*self._sent, said], self._setting)
                 return answer
         raise unanswered
 
@@ -106,8 +118,10 @@ class Call:
             channel = Channel([_Unrepeated(endpoint) for endpoint in endpoints], limits)
             stack.push_async_callback(channel.close)
             request = replace(asker.opening(self._prompt, files), shared=None)
-            if self.messages:
-                request = replace(request, messages=[*self._memory(model), request.messages[-1]])
+            schema = request.shape and request.shape.schema
+            self._setting = (model.provider, model.name, request.system, request.tools, schema)
+            if earlier := self.memory.within(self._setting):
+                request = replace(request, messages=[*earlier, request.messages[-1]])
 
             async def send(request: Request) -> Reply:
                 return self._received(await ticket.send(self._sending(request)))
@@ -117,11 +131,6 @@ class Call:
                 return await asker.converse(request, send, self._notes, {TEXT: self._prompt})
             except Stopped as stopped:
                 raise channel.paused or stopped from None
-
-    def _memory(self, model: Model) -> Sequence[Message]:
-        if self.model and (self.model.provider, self.model.name) == (model.provider, model.name):
-            return self.messages
-        return [message._replace(native=None) for message in self.messages]
 
     def _sending(self, request: Request) -> Request:
         self._sent, self._pieces = request.messages, []

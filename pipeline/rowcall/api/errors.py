@@ -36,4 +36,8 @@ class Cancelled(RowcallError):
 
 
 class FailedRows(UserWarning):
-    """Some rows of a map have no answer."""
+    """Some rows of a map have no answer. It has `results` in case warnings are made errors."""
+
+    def __init__(self, message: str, results: Results) -> None:
+        super().__init__(message)
+        self.results = results

@@ -126,4 +126,4 @@ def _judge(results: Results, policies: dict[Kind, str]) -> None:
         )
         if policy == "abort":
             raise Unfinished(message, results)
-        warnings.warn(message, FailedRows, stacklevel=3)
+        warnings.warn(FailedRows(message, results), stacklevel=3)

@@ -19,6 +19,10 @@ ModelLike = str | Mapping[str, Any] | Model
 S = TypeVar("S", bound=BaseModel)
 
 _ANSWER_FORMS = ("fields", "schema", "questions")
+# The parts of a pydantic model that its JSON Schema says in full.
+_PLAIN_TYPES = {"model", "model-fields", "model-field", "definitions", "definition-ref", "default"}
+_PLAIN_TYPES |= {"str", "int", "float", "bool", "none", "any", "literal", "enum", "date"}
+_PLAIN_TYPES |= {"list", "dict", "nullable", "union"}
 
 
 def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
@@ -30,9 +34,18 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
     values = {name: value for name, value in settings.items() if name not in replaced}
     values |= {name: value for name, value in changes.items() if name in outer}
     if of_model := {name: value for name, value in changes.items() if name in inner}:
-        with placing("model"):
-            values["model"] = given(_validated(Model, values.get("model"))) | of_model
+        values["model"] = given(model_of(values.get("model"), of_model))
     return {name: value for name, value in values.items() if value is not None}
+
+
+def model_of(model: ModelLike | None, changes: Mapping[str, Any]) -> Model:
+    with placing("model"):
+        if isinstance(model, Mapping):
+            return _validated(Model, {**model, **changes})
+        provider, _, name = model.partition("/") if isinstance(model, str) else ("", "", "")
+        # The short form alone may be incomplete, as Azure's is without its address.
+        named = {"provider": provider, "name": name} if name else given(_validated(Model, model))
+        return _validated(Model, {**named, **changes})
 
 
 def given(settings: BaseModel) -> Settings:
@@ -47,7 +60,9 @@ def build(kind: type[S], settings: Mapping[str, Any]) -> S:
     with placing():
         if answer_type := pydantic_of(settings):
             values["schema"] = json_schema_of(answer_type)
-            if values.get("validation", True) and _runs_code(answer_type.__pydantic_core_schema__):
+            if values.get("validation", True) and _checks_more(
+                answer_type.__pydantic_core_schema__
+            ):
                 others = values.get("validators", [])
                 values["validators"] = [answer_type, *(others if is_list(others) else [others])]
         anchor(values, Path.cwd())
@@ -100,9 +115,10 @@ def _copied(value: Any) -> Any:
     return dict(value) if isinstance(value, dict) else value
 
 
-def _runs_code(core_schema: Any) -> bool:
+def _checks_more(core_schema: Any) -> bool:
     """Whether a pydantic model checks anything that its JSON Schema cannot say."""
     if isinstance(core_schema, dict):
-        own = str(core_schema.get("type")).startswith("function-") or "post_init" in core_schema
-        return own or any(map(_runs_code, core_schema.values()))
-    return is_list(core_schema) and any(map(_runs_code, core_schema))
+        kind = core_schema.get("type")
+        own = (isinstance(kind, str) and kind not in _PLAIN_TYPES) or "post_init" in core_schema
+        return own or any(map(_checks_more, core_schema.values()))
+    return is_list(core_schema) and any(map(_checks_more, core_schema))

@@ -1,0 +1,151 @@
+"""Every example in README.md and docs/, by the tag on its fence.
+
+python       runs, in order and in one namespace a page, in a folder made by `rowcall init`
+             that also has photo.png. A fake answers for every model, and stands in for any
+             broker. `await` works at the top level.
+yaml         loads as a job, laid over a minimal one
+yaml other   parses
+sh           has each of its `rowcall` commands parsed
+"""
+
+import ast
+import asyncio
+import inspect
+import io
+import re
+import shlex
+import sys
+from itertools import groupby
+from pathlib import Path
+from types import ModuleType
+
+import click
+import pytest
+from PIL import Image
+from ruamel.yaml import YAML
+
+from rowcall import providers
+from rowcall.cli import main
+from rowcall.cluster import crew_for
+from rowcall.job import JobFile
+from tests.support.vendor import Vendor
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+FENCED = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
+SEPARATORS = ("&&", "||", "|", "&", ";", ">", ">>", "<")
+MINIMAL_JOB = {"input": "in.parquet", "output": "out", "model": "ollama/m", "prompt": "{{ text }}"}
+
+
+def blocks(page, *tags):
+    """The line number and the text of each."""
+    text = page.read_text()
+    return [
+        (text.count("\n", 0, found.start(3)) + 1, re.sub(f"(?m)^{found[1]}", "", found[3]))
+        for found in FENCED.finditer(text)
+        if found[2].strip() in tags
+    ]
+
+
+def examples(*tags):
+    return [
+        pytest.param(text, id=f"{page.name}:{line}")
+        for page in PAGES
+        for line, text in blocks(page, *tags)
+    ]
+
+
+def commands(script):
+    """The arguments of each `rowcall` command in a shell script."""
+    for line in script.replace("\\\n", " ").splitlines():
+        if "rowcall" not in line:
+            continue
+        lexer = shlex.shlex(line, posix=True, punctuation_chars="&|;<>")
+        lexer.whitespace_split = True
+        for _, group in groupby(lexer, lambda word: word in SEPARATORS):
+            words = list(group)
+            start = next((n for n, word in enumerate(words) if Path(word).name == "rowcall"), None)
+            if start is not None and all(
+                re.fullmatch(r"\w+=.*|uv|run|\$", w) for w in words[:start]
+            ):
+                yield words[start + 1 :]
+
+
+def parse(arguments):
+    name, command, context = "rowcall", main, None
+    while True:
+        try:
+            context = command.make_context(name, list(arguments), parent=context)
+        except click.exceptions.Exit:  # --help or --version
+            return
+        if not isinstance(command, click.Group):
+            return
+        arguments = arguments[next(n for n, word in enumerate(arguments) if word[0] != "-") :]
+        name, command, arguments = command.resolve_command(context, arguments)
+
+
+@pytest.mark.parametrize("script", examples("sh", "bash", "shell"))
+def test_commands_parse(script):
+    for arguments in commands(script):
+        parse(arguments)
+
+
+def test_a_wrong_command_would_be_caught():
+    found = list(commands("X=1 uv run rowcall init a && .venv/bin/rowcall run j --nope > f # x"))
+    assert found == [["init", "a"], ["run", "j", "--nope"]]
+    with pytest.raises(click.NoSuchOption):
+        parse(found[1])
+
+
+@pytest.mark.parametrize("text", examples("yaml"))
+def test_jobs_load(text, tmp_path):
+    lacking = [f"{k}: '{v}'\n" for k, v in MINIMAL_JOB.items() if not re.search(f"(?m)^{k}:", text)]
+    (tmp_path / "job.yaml").write_text(text + "".join(lacking))
+    JobFile(tmp_path / "job.yaml").job()
+
+
+def test_other_yaml_parses():
+    for page in PAGES:
+        for _, text in blocks(page, "yaml other"):
+            assert list(YAML(typ="safe").load_all(text))
+
+
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    main(["init", "."], standalone_mode=False)
+    Image.new("RGB", (8, 8)).save("photo.png")
+    monkeypatch.setattr("sys.stdin", io.StringIO("Hello\n"))
+    monkeypatch.setattr("rowcall.api.runs.crew_for", lambda _, **options: crew_for(None, **options))
+    connect = providers.connect
+    with Vendor() as vendor:
+
+        def urls(model):
+            wire = "ollama" if model.provider == "ollama" else "chat"
+            return [] if model.provider == "local" else [vendor.model(wire)["base_url"]]
+
+        def connect_to_fake(model, **options):
+            if model.provider == "local":
+                model = providers.Model(**vendor.model("decision" if model.decides else "chat"))
+            return connect(model, **options)
+
+        monkeypatch.setattr(providers.Model, "urls", property(urls))
+        monkeypatch.setattr(providers, "connect", connect_to_fake)
+        yield vendor
+
+
+@pytest.mark.filterwarnings("error::rowcall.FailedRows")
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+def test_python_runs(page, stage, monkeypatch):
+    words = page.read_text()
+    for variable in re.findall(r"\w+_API_KEY", words):
+        monkeypatch.setenv(variable, "sk-example")
+    named = set(re.findall(r'"(?:openai|ollama|anthropic)/([^"]+)"', words))
+    stage.pages["/v1/models"]["data"] += [{"id": name} for name in named]
+    stage.pages["/api/tags"] = {"models": [{"name": name} for name in named]}
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
+    for line, text in blocks(page, "python"):
+        source = "\n" * (line - 1) + text  # so that a traceback points into the page
+        code = compile(source, page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+        if inspect.iscoroutine(outcome := eval(code, vars(module))):
+            asyncio.run(outcome)
