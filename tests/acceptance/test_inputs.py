@@ -1,6 +1,7 @@
 """Jobs over the files that people really have."""
 
 import polars as pl
+from PIL import Image
 
 from tests.support import acts
 from tests.support.cluster import Store
@@ -72,3 +73,13 @@ def test_many_small_files_in_a_store_are_read_in_order(rig, job):
     job.start(env=rig.environment | store.environment).exits(0)
     job.verify()
     assert job.output.results["part"].to_list() == ["0"] * 100 + ["1"] * 50
+
+
+def test_each_image_of_a_folder_is_a_row_and_is_sent(job, provider):
+    (job.folder / "photos").mkdir()
+    for n in range(2):
+        Image.new("L", (8, 8), n).save(job.folder / f"photos/#{n}#.png")
+    job.edit(input="photos", prompt="Label {{ name }}")
+    job.run()
+    assert job.output.results.select("name", "ref").rows() == [("#0#.png", 0), ("#1#.png", 1)]
+    assert "data:image/png;base64," in str(provider.requests(1)[0].body)
