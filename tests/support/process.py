@@ -28,6 +28,10 @@ class Process:
             )
 
     @property
+    def pid(self):
+        return self._child.pid
+
+    @property
     def stdout(self):
         return (self._logs / "out").read_bytes().decode(errors="replace")
 

@@ -20,6 +20,9 @@ class Rig:
         self.logs.mkdir()
         self.environment = os.environ | {KEY_VARIABLE: KEY}
         self.environment |= dict.fromkeys(("NO_PROXY", "no_proxy"), "127.0.0.1")
+        self.environment |= {"XDG_STATE_HOME": str(folder / "state")}
+        for name in ("ROWCALL_BROKER", "CELERY_BROKER_URL"):
+            self.environment.pop(name, None)  # a developer's own cluster gets no test's rows
         self._processes = []
 
     def __enter__(self):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import Any
 
 from celery import signals
@@ -20,11 +21,12 @@ from rowcall_workers.runtime import Runtime
 _URL = os.environ.get("CELERY_BROKER_URL") or os.environ.get(BROKER_VARIABLE)
 _NAME = os.environ.get(NAME_VARIABLE) or worker_name()
 _PARENT = os.environ.get(PARENT_VARIABLE)
+_RUNS_CODE = BOOL(os.environ.get(CODE_VARIABLE) or "no")
+if _RUNS_CODE:
+    sys.path.append("")  # jobs may name modules in the working directory
 
 _broker = Broker(_URL or "redis://127.0.0.1:6379/0")
-_trust = Trust(
-    os.environ.get(ALLOW_VARIABLE, "").split(), code=BOOL(os.environ.get(CODE_VARIABLE) or "no")
-)
+_trust = Trust(os.environ.get(ALLOW_VARIABLE, "").split(), code=_RUNS_CODE)
 _station = Station(_NAME, _broker, _trust)
 _runtime = Runtime(_station, int(_PARENT) if _PARENT else None)
 

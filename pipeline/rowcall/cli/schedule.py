@@ -14,7 +14,15 @@ from rowcall.errors import JobError
 @click.argument("paths", metavar="JOB...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @options.broker
 @options.allow_code
-def schedule(paths: tuple[Path, ...], broker: str | None, allow_code: bool) -> None:
+@click.option(
+    "--heartbeat",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Touch this file every second, for a health check.",
+)
+def schedule(
+    paths: tuple[Path, ...], broker: str | None, allow_code: bool, heartbeat: Path | None
+) -> None:
     """Run each job at the times in its `schedule`, until stopped.
 
     Each tick sends only new or changed rows. A tick is skipped while the last one still runs.
@@ -40,4 +48,4 @@ def schedule(paths: tuple[Path, ...], broker: str | None, allow_code: bool) -> N
             raise JobError(f"{other.path} and {path} have the same output. Give each its own.")
         by_output[job.output] = ScheduledJob(path, job.schedule, job.output, environment)
     log_as_json()
-    keep_schedule(list(by_output.values()))
+    keep_schedule(list(by_output.values()), heartbeat)

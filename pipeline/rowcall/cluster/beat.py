@@ -9,7 +9,9 @@ import logging
 import signal
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from celery import Celery
@@ -46,7 +48,7 @@ class _Beat(Scheduler):
             job.tick()
 
 
-def keep_schedule(jobs: Sequence[ScheduledJob]) -> None:
+def keep_schedule(jobs: Sequence[ScheduledJob], heartbeat: Path | None) -> None:
     """Until SIGINT or SIGTERM, which is passed on to the ticks that are running."""
     signals: list[int] = []
 
@@ -64,6 +66,10 @@ def keep_schedule(jobs: Sequence[ScheduledJob]) -> None:
         beat.add(name=str(job.path), schedule=_Cron(job.schedule), args=[job], last_run_at=last)
         log.info("scheduled", extra={"file": job.path, "next": job.schedule.tick_after(last)})
     while not signals:
+        if heartbeat:
+            with suppress(OSError):  # the health check then fails, as it should
+                heartbeat.parent.mkdir(parents=True, exist_ok=True)
+                heartbeat.touch()
         time.sleep(max(beat.tick(), 0))
     while any(job.busy for job in jobs):
         time.sleep(0.05)

@@ -44,6 +44,7 @@ class _ClusterCrew:
 
     def check(self, job: Job) -> None:
         """Only workers need the key or run the job's code, and each says so if it cannot."""
+        job.require_importable()
         for setting, model in job.models.items():
             if model.api_key is not None:
                 raise JobError(

@@ -16,6 +16,7 @@ from rowcall.cluster.board import ShardReport
 from rowcall.cluster.files import ShardFiles
 from rowcall.cluster.journal import RedisJournal
 from rowcall.cluster.quota import QuotaShare
+from rowcall.cluster.tool_pace import RedisPacer
 from rowcall.engine import Executor, Row, Tally, unwritable
 from rowcall.flow import Stopped
 from rowcall.job import Job
@@ -33,7 +34,7 @@ class Engagement:
     def __init__(self, redis: Redis, run: str, job: Job, settings: str, ledger: Ledger) -> None:
         self.run, self._redis, self._ledger = run, redis, ledger
         self.name = uuid.uuid4().hex[:12]
-        self.executor = Executor(job, settings)
+        self.executor = Executor(job, settings, pacer=RedisPacer(redis))
         self._quotas = [
             QuotaShare(redis, channel, model, run, job.limits.concurrency)
             for channel, model in zip(self.executor.channels, job.models.values(), strict=True)

@@ -26,6 +26,8 @@ from rowcall.storage import Ledger, Location
 log = logging.getLogger(__name__)
 _LEAST_BEAT_S, _ASKING_BEAT_S, _BUSY_BEAT_S, _IDLE_BEAT_S = 0.005, 0.05, 0.2, 0.5
 _GIVE_UP_S = LEASE_S / 2  # without Redis; well before anyone else is given our rows
+_DISK_REMEDY = "Mount the output at the same path on every worker, or use s3://."
+_REMOTE_REMEDY = "Check its AWS credentials and AWS_ENDPOINT_URL."
 
 
 class Station:
@@ -96,10 +98,8 @@ class Station:
                 with suppress(OSError):  # the coordinator clears what is left
                     await asyncio.to_thread(ShardFiles(ledger).delete, shard)
         except OSError as error:
-            report.unfit = (
-                f"It cannot read {ledger.output} ({error.strerror or error}). "
-                "Mount the output at the same path on every worker, or use s3://."
-            )
+            remedy = _REMOTE_REMEDY if ledger.root.remote else _DISK_REMEDY
+            report.unfit = f"It cannot read {ledger.output} ({error.strerror or error}). {remedy}"
         except RowcallError as error:
             report.unfit = str(error)
         except Exception as error:  # one bad task must not cost the other jobs their worker
@@ -121,6 +121,7 @@ class Station:
             settings, public = await asyncio.to_thread(files.read_job, run)
             job = Job.model_validate(public | self._opener.open_models(models))
             self._trust.check(job)
+            await asyncio.to_thread(job.load_code)
             if not self._engaged(run):
                 self._engage(Engagement(self._redis, run, job, settings, ledger))
         if (engagement := self._engaged(run)) and self._leased(shard):

@@ -21,7 +21,7 @@ from rowcall.cluster.broker import Broker, examine
 log = logging.getLogger(__name__)
 NAME_VARIABLE, PARENT_VARIABLE = "ROWCALL_WORKER_NAME", "ROWCALL_WORKER_PARENT"
 METRICS_VARIABLE = "ROWCALL_METRICS"
-_CELERY = ("-P", "-m", "celery", "--quiet", "-A", "rowcall_workers", "worker")
+_WORKER = ("-P", "-m", "rowcall_workers")
 _LEAST_LIFE_S = 1.0  # between starts, so that a process that cannot start does not spin
 
 
@@ -61,7 +61,7 @@ class Supervisor:
                 PARENT_VARIABLE: str(os.getpid()),
             }
             child = await asyncio.create_subprocess_exec(
-                sys.executable, *_CELERY, env={**os.environ, **environment, **own}
+                sys.executable, *_WORKER, env={**os.environ, **environment, **own}
             )
             self._children.add(child)
             if self._stopping:

@@ -1,0 +1,140 @@
+"""`python -m benchmarks.cluster`: what a cluster costs for each row, and so how far it can grow."""
+
+import asyncio
+import os
+import platform
+import resource
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from benchmarks.tables import fill
+from rowcall.cluster.board import VERSION, Board, Orders, Report, ShardReport
+from rowcall.cluster.broker import Broker
+from rowcall.cluster.quota import QuotaShare
+from rowcall.cluster.staff import SHARD_S
+from rowcall.cluster.watch import poll_s
+from rowcall.flow import Channel, Limits
+from rowcall.providers import Model, connect
+from tests.support.cluster import Redis
+from tests.support.provider import CHECKOUT
+from tests.support.rig import Rig
+
+PAGE = CHECKOUT / "docs/cluster.md"
+WORKERS, WORKER_ROWS_PER_S, HUGE_ROWS = 100, 500, 100_000_000
+BEATS_PER_S = 5 + 4 / SHARD_S  # a busy worker's, and those that tell of each shard
+
+
+class Cost(NamedTuple):
+    sending_s: float  # from the first request to the last reply
+    command_cpu_s: float
+    worker_cpu_s: float
+    redis_cpu_s: float
+    redis_commands: float
+
+
+def per_row(rig: Rig, redis: Redis, worker, rows: int, *flags: str) -> Cost:
+    """The difference between a small job and a large one, which leaves out starting up."""
+    provider, costs = rig.provider(latency_seconds=0.02, record=False), []
+
+    def meters() -> list[float]:
+        command = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        commands = redis.client.info("stats")["total_commands_processed"]
+        return [command, sum(worker.children[0].cpu_times()[:2]), _cpu_s(redis), commands]
+
+    for count in (rows // 10, rows + rows // 10):
+        job = rig.job(provider, f"job-{provider.port}-{count}")
+        job.load(count)
+        provider.clear()
+        before = meters()
+        job.run(*flags)
+        spent = [after - then for after, then in zip(meters(), before, strict=True)]
+        job.verify()
+        costs.append([provider.stats.last_reply_at - provider.stats.first_request_at, *spent])
+    return Cost(*((large - small) / rows for small, large in zip(*costs, strict=True)))
+
+
+async def upkeep(redis: Redis) -> tuple[float, float]:
+    """The share of a core that the coordinator and Redis need to keep in touch with WORKERS."""
+    model = Model(provider="openai", name="sim", base_url="http://127.0.0.1:1/v1")  # never asked
+    names = [f"worker-{number}" for number in range(WORKERS)]
+    report = Report(version=VERSION, shards={f"run-{n}": ShardReport() for n in range(4)})
+    roster = dict.fromkeys(names, Orders(shards=set(report.shards)))
+    async with Broker(redis.url).session() as client:
+        board, channel = Board(client), Channel(connect(model, timeout_s=1), Limits())
+        shares = {name: QuotaShare(client, channel, model, "run", None) for name in names}
+
+        async def beats() -> None:
+            for name, share in shares.items():
+                await board.post_report(name, report, ["run"])
+                await share.renew(rows=1, done=0)
+
+        async def cpu_s(step: Callable, times: int) -> tuple[float, float]:
+            own, theirs = time.process_time(), _cpu_s(redis)
+            for _ in range(times):
+                await step()
+            return (time.process_time() - own) / times, (_cpu_s(redis) - theirs) / times
+
+        await beats()
+        _, beats_s = await cpu_s(beats, 2)
+        own_s, poll_redis_s = await cpu_s(lambda: board.post_roster("run", roster), 10)
+        await channel.close()
+    return own_s / poll_s(WORKERS), poll_redis_s / poll_s(WORKERS) + beats_s * BEATS_PER_S
+
+
+def _cpu_s(redis: Redis) -> float:
+    cpu = redis.client.info("cpu")
+    return cpu["used_cpu_user"] + cpu["used_cpu_sys"]
+
+
+def describe(local: Cost, fast: Cost, paced: Cost, shares: tuple[float, float]) -> str:
+    coordinator = (1 - shares[0]) / paced.command_cpu_s
+    redis = (1 - shares[1]) / paced.redis_cpu_s
+    ceiling = min(coordinator, redis)
+    lines = [
+        f"| For each row | Local run | One worker | One worker at {WORKER_ROWS_PER_S} rows/s |",
+        "|---|---:|---:|---:|",
+        f"| Rows a second | {1 / local.sending_s:,.0f} | {1 / fast.sending_s:,.0f} "
+        f"({local.sending_s / fast.sending_s:.0%}) | {1 / paced.sending_s:,.0f} |",
+        f"| CPU of the process that sends | {local.command_cpu_s * 1e6:.0f} µs | "
+        f"{fast.worker_cpu_s * 1e6:.0f} µs | {paced.worker_cpu_s * 1e6:.0f} µs |",
+        f"| CPU of the coordinator | | {fast.command_cpu_s * 1e6:.1f} µs | "
+        f"{paced.command_cpu_s * 1e6:.1f} µs |",
+        f"| CPU of Redis | | {fast.redis_cpu_s * 1e6:.1f} µs | {paced.redis_cpu_s * 1e6:.1f} µs |",
+        f"| Redis commands | | {fast.redis_commands:.3f} | {paced.redis_commands:.3f} |",
+        "",
+        f"Keeping in touch with {WORKERS} workers takes {shares[0]:.0%} of the coordinator's core "
+        f"and {shares[1]:.0%} of Redis's. What is left allows the coordinator {coordinator:,.0f} "
+        f"rows a second and Redis {redis:,.0f}, so {HUGE_ROWS:,} rows take at least "
+        f"{HUGE_ROWS / ceiling / 60:.0f} minutes. Measured on {os.cpu_count()} cores, "
+        f"{platform.system()} {platform.machine()}, Python {platform.python_version()}.",
+    ]
+    return "\n".join(lines)
+
+
+@click.command()
+@click.option("--rows", default=100_000, show_default=True)
+@click.option("--dry", is_flag=True, help="Print the figures, and leave the docs alone.")
+def main(rows: int, dry: bool) -> None:
+    """Measure a local run and a cluster of one worker, and fill in docs/cluster.md."""
+    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
+        redis = Redis(rig)
+        worker = redis.worker().ready()
+        local, fast = (
+            per_row(rig, redis, worker, rows),
+            per_row(rig, redis, worker, rows, *redis.flags),
+        )
+        pace = ("--set", f"limits.rpm={WORKER_ROWS_PER_S * 60}")
+        paced = per_row(rig, redis, worker, rows // 5, *redis.flags, *pace)
+        text = describe(local, fast, paced, asyncio.run(upkeep(redis)))
+    click.echo(text)
+    if not dry:
+        PAGE.write_text(fill(PAGE.read_text(), {"figures": text}))
+
+
+if __name__ == "__main__":
+    main()

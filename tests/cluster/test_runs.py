@@ -1,0 +1,173 @@
+"""Jobs on a cluster that they share."""
+
+import base64
+import json
+import re
+import threading
+from contextlib import contextmanager
+
+import polars as pl
+
+from tests.support import acts
+from tests.support.cluster import PASSWORD
+from tests.support.fake import Act
+from tests.support.job import KEY, ROWCALL
+
+
+@contextmanager
+def overheard(redis):
+    """Every command that Redis gets meanwhile."""
+    commands, end = [], "ECHO that-is-all"
+
+    def listen(monitor):
+        while (command := monitor.next_command()["command"]) != end:
+            commands.append(command)
+
+    with redis.client.monitor() as monitor:
+        listener = threading.Thread(target=listen, args=[monitor], daemon=True)
+        listener.start()
+        yield commands
+        redis.client.execute_command(*end.split())
+        listener.join()
+
+
+def tasks_in(commands):
+    """The queue and the message of each task."""
+    return [command.split(" ", 2)[1:] for command in commands if command.startswith("LPUSH ")]
+
+
+def test_a_small_job_is_shared_by_all_and_ends_exactly_when_every_row_is_final(
+    cluster, provider, job
+):
+    job.load(40)
+    provider.script({0: Act(delay_seconds=1.5), 7: acts.REFUSED})
+    job.run(*cluster.flags, exits=3)
+    job.verify({7: "refusal"})
+    assert set(provider.tries.values()) == {1}
+    assert job.output.summary["run"]["ok"] == 39
+
+    output = str(job.output.folder)
+    shards = cluster.worker.logged("shard ended", job=output)
+    assert len({entry["worker"] for entry in shards}) == 4
+    (failure,) = cluster.worker.logged("row failed", job=output, row=7, kind="refusal")
+    assert failure["shard"] in {entry["shard"] for entry in shards}
+
+    files = [path.parent.name for path in job.output.folder.glob(".rowcall/*/*.parquet")]
+    assert files == ["ledger"], "the shards' records make one segment, and nothing else stays"
+    lasting = [key for key in cluster.redis.names() if cluster.redis.client.ttl(key) == -1]
+    assert lasting == ["rowcall:workers"]
+    assert not cluster.redis.names("*journal*")
+
+    provider.script({})
+    job.retry(*cluster.flags)
+    job.verify()
+    assert provider.stats.requests == 41
+
+
+def test_no_row_key_or_header_value_reaches_redis_a_file_or_a_log(cluster, provider, job):
+    header = "header-secret-0123456789"
+    job.edit(model={"extra_headers": {"X-Team": header}})
+    job.load(job.rows.with_columns(text=pl.col("text") + "private words"))
+    provider.script({3: Act(status=400, code=f"bad {KEY} {header}")})
+    with overheard(cluster.redis) as commands:
+        run = job.run(*cluster.flags, exits=3)
+    assert {request.headers["x-team"] for request in provider.requests()} == {header}
+
+    messages = [json.loads(message) for _, message in tasks_in(commands)]
+    assert {message["content-type"] for message in messages} == {"application/json"}
+    bodies = [base64.b64decode(message["body"]).decode() for message in messages]
+    traffic = "".join([*commands, *bodies, cluster.worker.process.output])
+    assert "RPUSH rowcall:journal:" in traffic
+    assert "private words" not in traffic
+    stored = [
+        repr(pl.read_parquet(file).rows())
+        if file.suffix == ".parquet"
+        else file.read_text("latin-1")
+        for file in job.output.folder.rglob("*")
+        if file.is_file()
+    ]
+    for secret in (KEY, header, PASSWORD):
+        assert secret not in "".join([traffic, run.output, *stored])
+
+
+def test_a_second_delivery_of_a_shard_does_nothing(cluster, provider, job):
+    with overheard(cluster.redis) as commands:
+        run = provider.stall(job, *cluster.flags, after=0, waiting=4)
+    assert tasks_in(commands)
+    for queue, message in tasks_in(commands):
+        cluster.redis.client.lpush(queue, message)
+    run.until(lambda: not cluster.redis.names("rowcall.*"), "the tasks to be taken again")
+    provider.release()
+    run.exits(0)
+    job.verify()
+    assert provider.stats.requests == 20
+
+
+def test_four_workers_and_two_jobs_keep_to_one_quota(rig, cluster):
+    provider = rig.provider(rpm=6000, limit_headers=False, latency_seconds=0.05)
+    jobs = [rig.job(provider, name) for name in "ab"]
+    for number, job in enumerate(jobs):
+        job.load(range(number * 300, (number + 1) * 300))
+        job.edit(limits={"rpm": 6000})
+    for job, run in [(job, job.start(*cluster.flags)) for job in jobs]:
+        run.exits(0)
+        job.verify()
+    assert provider.stats.throttled <= 6
+
+
+def test_a_killed_coordinator_reattaches_and_pays_for_nothing_twice(cluster, provider, job):
+    job.load(300)
+    job.edit(limits={"concurrency": 12})
+    provider.stall(job, *cluster.flags, after=100, waiting=4).kill()
+    run = job.start(*cluster.flags)
+    run.until_it_says("taking over")
+    provider.release()
+    run.exits(0)
+    job.verify()
+    assert (provider.stats.requests, provider.stats.peak_in_flight <= 12) == (300, True)
+
+
+def test_a_job_whose_coordinator_died_is_finished_on_one_machine(cluster, provider, job):
+    job.load(300)
+    job.edit(limits={"concurrency": 12})
+    run = provider.stall(job, *cluster.flags, after=100, waiting=4)
+    run.kill()
+    provider.release()
+    run = job.start()
+    run.until(lambda: run.exit_code is not None, "its end")
+    if run.exit_code:  # the kill fell between a shard's file and its task, which only Redis knows
+        assert "rowcall cancel JOB --broker URL" in run.said
+        job.start(*cluster.flags, verb="cancel").exits(0)
+        job.run()
+    job.verify()
+    assert provider.stats.requests == 300
+
+
+def test_a_detached_run_shows_in_workers_and_is_cancelled(rig, cluster, provider, job):
+    job.load(300)
+    job.edit(limits={"concurrency": 8})
+    provider.set(stall_after=50)
+    try:
+        assert "rowcall cancel" in job.run(*cluster.flags, "--detach").said
+        listing = rig.start(ROWCALL, "workers", *cluster.flags).exits(0).stdout
+        assert listing.count(": ready, rowcall ") == 4
+        assert sum(map(int, re.findall(r"(\d+) requests in flight", listing))) > 0
+    finally:
+        provider.set(stall_after=None, latency_seconds=0.5)
+        cancel = job.start(*cluster.flags, verb="cancel").exits(0)
+    assert "Cancelled" in cancel.said
+    assert job.output.summary["outcome"] == "interrupted"
+    ok, _, pending = job.output.counts
+    assert (ok, pending > 0) == (provider.stats.billed, True)
+
+
+def test_a_budget_holds_across_workers_of_which_one_is_killed(cluster, provider, job):
+    job.load(1000)
+    job.edit(model={"max_tokens": 50}, budget={"tokens": 40_000}, limits={"concurrency": 8})
+    lives = len(cluster.worker.logged("ready"))
+    run = provider.stall(job, *cluster.flags, after=50, waiting=8)
+    cluster.worker.kill_child()
+    provider.release()
+    assert "budget of 40,000 tokens is reached" in run.exits(4).said
+    assert 20_000 < provider.stats.tokens <= 40_000
+    cluster.worker.ready(lives + 1)

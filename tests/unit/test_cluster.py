@@ -1,0 +1,171 @@
+"""The cluster's decisions, which need no server."""
+
+import asyncio
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import ValidationError
+
+from rowcall.cluster.backlog import Backlog
+from rowcall.cluster.broker import Broker
+from rowcall.cluster.files import SHARD_NAME, ShardFiles
+from rowcall.cluster.gate import Gate
+from rowcall.cluster.shares import Claim, fractions, pooled, slots
+from rowcall.cluster.trust import Trust
+from rowcall.engine import Row
+from rowcall.errors import JobError
+from rowcall.job import Job
+from rowcall.job.schedule import Schedule
+from rowcall.storage import Ledger, Location, Record
+
+quick = settings(derandomize=True, max_examples=50, deadline=None)
+
+
+@quick
+@given(st.integers(1, 200), st.integers(1, 64), st.data())
+def test_only_the_row_that_kills_workers_is_convicted(count, shard_rows, data):
+    rows = [Row(f"{number:032x}", number, "text") for number in range(count)]
+    poison, backlog = data.draw(st.sampled_from(rows)), Backlog()
+    backlog.extend(rows)
+    finished, convicted, deaths = [], [], 0
+    while backlog:
+        parcel = backlog.take(shard_rows)
+        if poison not in parcel.rows:
+            finished += parcel.rows
+            continue
+        deaths += 1
+        convicted += filter(None, [backlog.after_death(parcel, alone=parcel.alone)])
+    assert convicted == [poison]
+    assert sorted(finished + convicted) == rows
+    assert (deaths <= 8, backlog.size) == (True, 0)
+
+
+def test_a_suspect_has_its_worker_to_itself():
+    events = []
+
+    async def visit(gate, name):
+        async with gate.entered(alone=name == "S"):
+            events.append(name)
+            await asyncio.sleep(0)
+            events.append(name)
+
+    async def all_at_once(gate):
+        await asyncio.gather(*(visit(gate, name) for name in "abSc"))
+
+    asyncio.run(all_at_once(Gate()))
+    assert "".join(events) == "ababSScc"
+
+
+claims = st.dictionaries(
+    st.text("abcdef", min_size=1),
+    st.builds(
+        Claim,
+        run=st.sampled_from("xyz"),
+        rate=st.floats(0, 1e4),
+        limited=st.booleans(),
+        rows=st.integers(0, 100),
+    ),
+    min_size=1,
+)
+
+
+@quick
+@given(claims, st.integers(1, 50), st.integers(0, 9))
+def test_shares_add_up_to_the_quota_and_nobody_starves(claims, concurrency, turn):
+    assert sum(fractions(claims).values()) == pytest.approx(1)
+    assert min(fractions(claims).values()) > 0
+    for claim in claims.values():
+        claim.concurrency = concurrency
+    granted = slots(claims, turn)
+    assert sum(granted.values()) == min(concurrency, sum(c.rows for c in claims.values()))
+    assert all(granted[name] <= claim.rows for name, claim in claims.items())
+
+
+def test_limits_found_by_trial_are_added_up():
+    found = pooled({name: Claim(run="x", found={"slots": 4, "unknown": 1}) for name in "ab"})
+    assert (found.slots, found.requests_per_s) == (8, 0)
+
+
+def test_sealed_shards_reach_the_ledger_as_one_segment(tmp_path):
+    ledger = Ledger(Location(str(tmp_path)))
+    files = ShardFiles(ledger)
+    for number in range(5):
+        files.seal(f"run-{number}", [Record(f"{number:032x}", "ok", number).line()])
+    files.shelve()
+    files.shelve()
+    assert len(ledger.segments()) == 1
+    assert sum(map(len, ledger.read())) == 5
+
+
+def test_a_shards_name_cannot_be_a_path():
+    assert SHARD_NAME.fullmatch("20270102T030405-0123456789ab-7")
+    assert not SHARD_NAME.fullmatch("../ledger/run-7")
+
+
+@pytest.mark.parametrize(
+    ("variable", "base_url", "pairs", "allowed"),
+    [
+        ("OPENAI_API_KEY", "https://api.openai.com/v1", [], True),
+        ("OPENAI_API_KEY", "https://llm.example/v1", [], False),
+        ("OPENAI_API_KEY", "http://127.0.0.1:8000/v1", [], False),
+        ("MY_API_KEY", "http://127.0.0.1:8000/v1", [], True),
+        ("MY_API_KEY", "https://llm.example/v1", [], False),
+        ("MY_API_KEY", "https://llm.example/v1", ["MY_API_KEY=LLM.example"], True),
+        ("MY_API_KEY", "https://llm.example:8/v1", ["MY_API_KEY=llm.example:9"], False),
+        ("HOME", "http://127.0.0.1:8000/v1", [], False),
+    ],
+)
+def test_a_variable_goes_only_to_a_host_that_it_is_paired_with(variable, base_url, pairs, allowed):
+    model = {"provider": "openai", "name": "m", "base_url": base_url, "api_key_env": variable}
+    job = Job(input="in", output="out", prompt="{{ text }}", model=model)
+    if allowed:
+        assert Trust(pairs).check(job) is None
+    else:
+        with pytest.raises(JobError, match=f"--allow-key {variable}="):
+            Trust(pairs).check(job)
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "localhost:6379",
+        "amqp://:hunter2@host",
+        "redis://:hunter2@host:port/0",
+        "redis://:hunter2@host/0?colour=red",
+        "rediss://:hunter2@host/0?ssl_cert_reqs=none",
+        "rediss://:hunter2@host/0?ssl_check_hostname=false",
+    ],
+)
+def test_a_wrong_or_insecure_broker_is_refused_without_showing_its_password(url):
+    with pytest.raises(JobError) as refusal:
+        Broker(url)
+    assert "hunter2" not in str(refusal.value)
+
+
+def ticks(schedule, start, count):
+    moment, found = datetime.fromisoformat(start).replace(tzinfo=UTC), []
+    for _ in range(count):
+        moment = Schedule.model_validate(schedule).tick_after(moment)
+        found.append(moment.strftime("%m-%d %H:%M"))
+    return found
+
+
+def test_a_nightly_tick_comes_once_on_the_nights_that_the_clocks_change():
+    nightly = {"cron": "30 2 * * *", "timezone": "Europe/Berlin"}
+    assert ticks(nightly, "2027-03-27T12:00", 2) == ["03-28 01:00", "03-29 00:30"]
+    assert ticks(nightly, "2027-10-30T12:00", 2) == ["10-31 00:30", "11-01 01:30"]
+    assert ticks(nightly, "2027-10-31T01:10", 1) == ["11-01 01:30"]
+
+
+def test_a_day_and_a_weekday_mean_either_as_in_cron():
+    assert ticks("0 0 5 * mon", "2027-01-01T00:00", 2) == ["01-04 00:00", "01-05 00:00"]
+
+
+@pytest.mark.parametrize(
+    "schedule", ["nightly", "0 0 30 2 *", {"cron": "0 3 * * *", "timezone": "../Berlin"}]
+)
+def test_a_schedule_that_cannot_be_kept_is_refused_with_an_example(schedule):
+    with pytest.raises(ValidationError, match="Write"):
+        Schedule.model_validate(schedule)
