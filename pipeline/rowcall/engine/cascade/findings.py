@@ -1,0 +1,66 @@
+"""What a cascade adds to summary.json."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel
+
+
+class LabelAgreement(BaseModel):
+    """Among the audited rows to which the model gave this label."""
+
+    field: str
+    label: str
+    audited: int
+    agreement: float  # the share that would have carried the label, had they not been audited
+    floor: float | None = None  # the recall that is certified
+
+
+class Certificate(BaseModel):
+    """What one audit showed of the rows that were new when it began."""
+
+    rows: int
+    cheap_rows: int = 0
+    audited: int = 0
+    agreement: float = 1  # as the audit measured it
+    bound: float = 1  # the agreement is at least this, with `confidence`
+    confidence: float = 0.95
+    labels: list[LabelAgreement] = []
+
+
+class Findings(BaseModel):
+    """The counts are those of the whole table."""
+
+    stage: str  # what `_model` says of a cheap answer
+    calls_saved: int = 0  # rows that carry a cheap answer
+    model_rows: int = 0
+    latest: Certificate | None = None
+
+    def lines(self) -> list[str]:
+        """For the end of a run. Labels are the user's text."""
+        latest = self.latest
+        if not self.calls_saved or latest is None:
+            return ["The cascade saved no calls: it could not vouch for enough rows."] * bool(
+                latest
+            )
+        fewer = (self.calls_saved + self.model_rows) / max(self.model_rows, 1)
+        lines = [f"The cascade saved {self.calls_saved:,} calls ({fewer:.1f}x fewer)."]
+        if not latest.cheap_rows:
+            return [*lines, f"The model answered all of the latest {latest.rows:,} rows."]
+        lines.append(
+            f"Agreement with the model on the latest {latest.rows:,} rows: {latest.agreement:.1%} "
+            f"in an audit of {latest.audited:,}, and at least {int(latest.bound * 1000) / 10}% "
+            f"with {latest.confidence:.0%} confidence."
+        )
+        if latest.labels:
+            weakest = max(latest.labels, key=_shortfall)
+            if weakest.agreement < latest.bound:
+                lines.append(
+                    f"Weakest label: {weakest.field} = {weakest.label}, {weakest.agreement:.0%} of "
+                    f"{weakest.audited:,} audited rows. `cascade.recall` sets a floor for a label."
+                )
+        return lines
+
+
+def _shortfall(label: LabelAgreement) -> float:
+    """The share that was missed, discounted where a label was audited only once or twice."""
+    return (1 - label.agreement) * label.audited / (label.audited + 2)

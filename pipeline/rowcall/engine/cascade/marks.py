@@ -1,0 +1,74 @@
+"""How a cascade's decisions stand in the ledger, beside the model's answers and never as them.
+
+Each row has a mark, under an id derived from its own and from the cascade's settings. An `ok`
+mark is a cheap answer. A `failed` one says that the row was left to the model.
+"""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rowcall.errors import Kind
+from rowcall.job import digest
+from rowcall.storage import ANSWERED, ID, ID_BYTES, Index, Ledger, Record, segment_name
+from rowcall.storage.records import from_lines
+
+_CHUNK_ROWS = 65_536
+
+
+def derived(ids: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
+    mask = np.frombuffer(digest(settings)[:ID_BYTES], np.uint8)
+    octets = np.ascontiguousarray(ids).view(np.uint8).reshape(-1, ID_BYTES)
+    return np.asarray((octets ^ mask).view(ID).ravel())
+
+
+class MarkedIndex(Index):
+    """An index in which a row with a cheap answer stands as answered."""
+
+    def __init__(self, ledger: Ledger, settings: dict[str, Any]) -> None:
+        super().__init__(ledger)
+        self._settings = settings
+
+    def standing(self, ids: np.ndarray) -> np.ndarray:
+        return np.where(self.marks(ids) == ANSWERED, ANSWERED, self.with_model(ids))
+
+    def with_model(self, ids: np.ndarray) -> np.ndarray:
+        return super().standing(ids)
+
+    def marks(self, ids: np.ndarray) -> np.ndarray:
+        return super().standing(derived(ids, self._settings))
+
+
+def seal_marks(
+    ledger: Ledger,
+    ids: np.ndarray,
+    choices: np.ndarray,
+    answers: list[str | None],
+    *,
+    model: str,
+    settings: str,
+) -> None:
+    """Give each id the answer that its choice points to, where None leaves it to the model.
+
+    The marks make one segment, so after a crash either all are there or none is.
+    """
+    now = time.time_ns() // 1000
+    cheap = Record("00" * ID_BYTES, "ok", now, cost=0.0, settings=settings, model=model)
+    left = Record(cheap.id, "failed", now, kind=Kind.REFUSAL)
+    forms = from_lines(
+        (left if answer is None else cheap._replace(answer=answer)).line() for answer in answers
+    )
+    with (
+        ledger.segment(segment_name()).replacing() as file,
+        pq.ParquetWriter(file, forms.schema, compression="zstd") as writer,
+    ):
+        for start in range(0, len(ids), _CHUNK_ROWS):
+            chunk = slice(start, start + _CHUNK_ROWS)
+            buffers = [None, pa.py_buffer(ids[chunk].tobytes())]
+            column = pa.Array.from_buffers(pa.binary(ID_BYTES), len(ids[chunk]), buffers)
+            writer.write_table(forms.take(choices[chunk]).set_column(0, "id", column))

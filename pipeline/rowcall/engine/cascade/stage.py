@@ -1,0 +1,205 @@
+"""The cascade as a stage of a run: the same crew, budget and ledger, asked for fewer rows."""
+
+from __future__ import annotations
+
+import asyncio
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import numpy as np
+import pyarrow as pa
+
+from rowcall import providers
+from rowcall.engine.cascade.audit import Promise
+from rowcall.engine.cascade.classifier import Classifier
+from rowcall.engine.cascade.codebook import Codebook
+from rowcall.engine.cascade.desk import Desk
+from rowcall.engine.cascade.drafts import Drafts, drafting_job
+from rowcall.engine.cascade.findings import Certificate, Findings
+from rowcall.engine.cascade.marks import MarkedIndex, derived, seal_marks
+from rowcall.engine.cascade.picks import Guesser
+from rowcall.engine.cascade.pledge import Pledge
+from rowcall.engine.cascade.trial import Trial
+from rowcall.engine.cascade.vectors import Vectors
+from rowcall.engine.changes import MAIN
+from rowcall.engine.foreman import Foreman
+from rowcall.engine.identify import NO_ID
+from rowcall.engine.plan import Plan, unanswered
+from rowcall.engine.progress import Tally
+from rowcall.engine.publish import add_spending
+from rowcall.engine.published import Published
+from rowcall.engine.subject import Subject
+from rowcall.engine.summary import Summary
+from rowcall.errors import JobError, Paused, suggest, within
+from rowcall.job import Job, digest
+from rowcall.providers.embeddings import check_embedder, connect_embedder
+from rowcall.storage import ANSWERED, UNASKED, outcomes
+
+FEWEST_ROWS = 100  # an audit of fewer would take nearly all of them
+_TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
+
+
+class Stage:
+    """Making one checks the cascade against the input, and sends and writes nothing."""
+
+    def __init__(self, job: Job, subject: Subject, published: Published, foreman: Foreman) -> None:
+        assert job.cascade, "there is no stage without one"
+        assert job.shape, "checked with the settings"
+        self._job, self._cascade, self._subject = job, job.cascade, subject
+        self._ledger, self._foreman = published.ledger, foreman
+        self._codebook, cheap = Codebook(job.shape), job.cascade.cheap_model
+        floors = job.cascade.floors(job.shape).items()
+        self._promise = Promise(
+            job.cascade.agreement, {self._codebook.place(*label): floor for label, floor in floors}
+        )
+        self._identity, self._own_work = job.cascade.identity(), {"drafts": cheap.identity()}
+        self._name = f"cascade/{cheap.provider}/{cheap.name}"
+        self._settings = digest(job.asking() | {"cascade": self._identity}).hex()[:8]
+        self._pledge = self._ledger.root / "cascade" / f"{self._settings}.{published.name or MAIN}"
+        self._desk: Desk | None = None
+        self._findings = Findings(stage=self._name)
+        with within("cascade"):
+            self._drafting = self._check()
+
+    @property
+    def activity(self) -> str:
+        doing = self._desk.activity if self._desk else ""
+        return ", ".join(filter(None, [doing, self._foreman.crew.activity]))
+
+    def tally(self) -> Tally:
+        """The crew's, with the rows that were answered cheaply, and without those only drafted."""
+        return self._desk.tally() if self._desk else self._foreman.crew.tally
+
+    def index(self) -> MarkedIndex:
+        return MarkedIndex(self._ledger, self._identity)
+
+    async def work(self, job: Job, plan: Plan) -> None:
+        """Settle the plan's rows, asking as `job` says. Raises Paused or Stopped."""
+        with tempfile.TemporaryFile() as scratch:
+            desk = self._desk = Desk(plan, self._foreman, self._ledger, scratch)
+            try:
+                await asyncio.to_thread(desk.fill)
+                if desk.due.any():
+                    await self._decide(job, desk)
+            except JobError as broken:  # the input can no longer be read
+                raise Paused(str(broken)) from broken
+            desk.announce("")
+            await desk.send(job, desk.due, desk.ids)
+
+    def published_ids(self, plan: Plan) -> np.ndarray:
+        """For each row, the id to publish: its mark's, if only the cheap stage has answered it."""
+        plan.finish()
+        index = self.index()
+        by_model = index.with_model(plan.ids) == ANSWERED
+        cheap = ~by_model & (index.marks(plan.ids) == ANSWERED)
+        self._findings.calls_saved, self._findings.model_rows = (
+            len(np.unique(plan.ids[flags])) for flags in (cheap, by_model)
+        )
+        return np.where(cheap, derived(plan.ids, self._identity), plan.ids)
+
+    def add_to(self, summary: Summary, plan: Plan) -> None:
+        """Follows `published_ids`."""
+        if self._drafting or self._cascade.cheap_model.provider != "local":
+            for found in outcomes(self._ledger, derived(plan.ids, self._own_work), 8192):
+                add_spending(summary, found.records)
+        if latest := self._ledger.note("cascade", self._settings):
+            self._findings.latest = Certificate.model_validate(latest)
+        summary.cascade = self._findings
+
+    def _check(self) -> Job | None:
+        """Returns the job for a cheaper model, if the cheap stage is one."""
+        job, cascade, schema = self._job, self._cascade, self._subject.source.schema
+        if job.validators:
+            raise JobError("`validators` would never see a cheap answer. Remove one or the other.")
+        if cascade.model:
+            with within("model"):
+                drafting = drafting_job(job, cascade.model)
+            self._foreman.crew.check(drafting)
+            return drafting
+        if (text := str(cascade.text)) not in schema.names:
+            remedy = suggest(text, schema.names)
+            raise JobError(f"The input has no column '{text}'. {remedy}", "text")
+        kind = schema.field(text).type
+        if getattr(kind, "value_type", kind) not in _TEXT_TYPES or pa.types.is_nested(kind):
+            raise JobError(f"The column '{text}' holds {kind}. Name a column of text.", "text")
+        with within("embeddings"):
+            check_embedder(model := cascade.cheap_model)
+            if job.budget and job.budget.unit == "usd" and not providers.price_of(model):
+                raise JobError(
+                    f"The price of {model.name} is not known. Give it, per million tokens, as "
+                    "price: {input: 0.02, output: 0}, or set the budget in tokens."
+                )
+        return None
+
+    async def _decide(self, job: Job, desk: Desk) -> None:
+        """Mark each row that has no mark and no answer yet. The rest of `due` is the model's."""
+        if job.mode == "batch":
+            # An earlier run may have left a round at the provider. It must not be chosen again.
+            await self._foreman.ask(job, [])
+        desk.announce("reading the ledger")
+        pledge = await asyncio.to_thread(Pledge, self._pledge)
+        members, standing = await asyncio.to_thread(self._stock, desk.ids, pledge)
+        unasked, answered = standing == UNASKED, standing == ANSWERED
+        desk.due &= unanswered(desk.ids, standing)
+        if not (members & unasked).any():
+            return
+        rows, guesses = np.empty(0, int), np.empty((0, len(self._codebook.fields)), int)
+        certificate = Certificate(rows=int(members.sum()))
+        if members.sum() >= FEWEST_ROWS:
+            trial = Trial(job, desk, self._codebook, self._promise, pledge)
+            async with self._guesser(desk) as guesser:
+                ranking, kept, certificate = await trial.hold(guesser, members, unasked, answered)
+            rows, guesses = ranking.rows[kept], ranking.guesses[kept]
+        desk.announce("storing the cheap answers")
+        await asyncio.to_thread(self._mark, desk, members, rows, guesses, certificate)
+        await asyncio.to_thread(pledge.discharge)
+
+    def _stock(self, ids: np.ndarray, pledge: Pledge) -> tuple[np.ndarray, np.ndarray]:
+        """Flags for the cohort, and each row's standing with the model."""
+        index = self.index()
+        standing = index.with_model(ids)
+        unmarked = (index.marks(ids) == UNASKED) & (ids != NO_ID)
+        return pledge.cohort(ids, standing == UNASKED, unmarked), standing
+
+    @asynccontextmanager
+    async def _guesser(self, desk: Desk) -> AsyncIterator[Guesser]:
+        ids, model = derived(desk.ids, self._own_work), self._cascade.cheap_model
+        if self._drafting:
+            yield Drafts(desk, self._drafting, self._codebook, ids)
+            return
+        embedder = connect_embedder(model, timeout_s=self._job.limits.timeout)
+        try:
+            source, text = self._subject.source, str(self._cascade.text)
+            vectors = Vectors(desk, source, text, model, embedder, ids)
+            yield Classifier(vectors, self._codebook.sizes)
+        finally:
+            await embedder.close()
+
+    def _mark(
+        self,
+        desk: Desk,
+        members: np.ndarray,
+        rows: np.ndarray,
+        guesses: np.ndarray,
+        certificate: Certificate,
+    ) -> None:
+        """Give `rows` their guesses, and leave the other members to the model.
+
+        With `dedupe`, equal rows share one mark, which is cheap only if each of them may be.
+        """
+        distinct, kinds = np.unique(guesses, axis=0, return_inverse=True)
+        answers = [None, *map(self._codebook.decode, distinct.tolist())]
+        choices = np.zeros(len(desk.ids), int)
+        choices[rows] = kinds.ravel() + 1
+        choices *= np.array([answer is not None for answer in answers])[choices]
+        if self._job.dedupe:
+            choices[np.isin(desk.ids, desk.ids[members & (choices == 0)])] = 0
+        certificate.cheap_rows = int(np.count_nonzero(choices))
+        ledger, asking = self._ledger, self._job.asking() | {"cascade": self._identity}
+        ledger.set_note("settings", self._settings, asking)
+        ledger.set_note("cascade", self._settings, certificate.model_dump())
+        ids, firsts = np.unique(derived(desk.ids[members], self._identity), return_index=True)
+        choice = choices[members][firsts]
+        seal_marks(ledger, ids, choice, answers, model=self._name, settings=self._settings)
+        desk.settle(choices > 0)
