@@ -49,6 +49,7 @@ def test_fields_that_are_left_out_are_listed(vendor):
     fields = {"team": TEAMS, "mood": {"enum": ["glad", "sad"], "optional": True}}
     decision = rowcall.decide("A bug", vendor.model("decision"), fields=fields)
     assert (decision.value, decision.omitted) == ({"team": "bug"}, ["mood"])
+    assert decision.unsure == ["team"]
 
 
 def test_a_schemas_questions_can_be_counted_edited_and_asked(vendor):

@@ -104,6 +104,8 @@ def test_the_command_prints_text_as_text_and_json_by_field(job):
     assert json.loads(job.command("--gold", "team", "--json"))["team"]["accuracy"] == 4 / 7
     assert "Did you mean 'team'?" in job.command("--gold", "teem=team", exits=2)
     assert "no column 'truth'" in job.command("--gold", "team=truth", exits=2)
+    (job.output / "probabilities.parquet").write_text("damaged")
+    assert "`rowcall run` writes it again" in job.command("--gold", "team", exits=2)
 
 
 def test_pending_rows_count_as_wrong(job):
@@ -116,7 +118,7 @@ def test_pending_rows_count_as_wrong(job):
 
 
 def test_gold_that_keep_left_out_is_read_from_the_input_unless_that_has_changed(job):
-    job.run(keep=["id"])
+    job.run(keep=["id"], validators=[lambda answer, row: None])
     assert job.score().right == 4
     pl.read_parquet(job.input).reverse().write_parquet(job.input)
     with pytest.raises(JobError, match="input has changed"):

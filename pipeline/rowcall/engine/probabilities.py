@@ -53,9 +53,7 @@ def _judge(
     is_choice = np.array([each.kind in ("choice", "score") for each in slots])[slot]
     is_member = np.array([each.kind == "members" for each in slots])[slot]
     confidence = np.where(is_choice, _confidence(p, starts, question)[question], np.nan)
-    # Where no option is chosen, as in a field that was left out, the likeliest stands in.
-    written = np.where(chosen | ~np.logical_or.reduceat(chosen, starts)[question], p, np.nan)
-    p_written = np.fmax.reduceat(written, starts)[question]
+    p_written = np.fmax.reduceat(np.where(chosen, p, np.nan), starts)[question]
     p_written = np.where(is_member, np.where(chosen, p, 1 - p), p_written)
     p_true = np.where(is_member, p, p[starts][question])  # a noul lists "true" first
 

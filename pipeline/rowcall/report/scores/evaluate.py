@@ -14,7 +14,7 @@ from rowcall.engine import Published
 from rowcall.errors import JobError
 from rowcall.report.scores import statistics, tallies
 from rowcall.report.scores.gold import Gold
-from rowcall.report.scores.labels import SEPARATOR, as_text, gold_as_text
+from rowcall.report.scores.labels import SEPARATOR, as_labels
 from rowcall.report.scores.results import Comparison, Cut, Mistake, Score
 from rowcall.report.scores.variant import INDEX, Variant, align
 
@@ -69,10 +69,7 @@ class _Marking:
             if slot and slot.kind == "score":
                 answers = chosen["option"].fill_null(_nearest_level(answers, slot))
                 gold = _nearest_level(gold, slot) if _counts_levels(gold, slot) else gold
-        predicted = as_text(answers)
-        if answers.dtype.is_float():  # an option may be 1 where its column says 1.0
-            predicted = gold_as_text(answers, answers, self._options)
-        truths = gold_as_text(gold, answers, self._options)
+        predicted, truths = (as_labels(each, answers, self._options) for each in (answers, gold))
         rows = variant.rows.with_columns(gold=truths, predicted=predicted, p=p).drop_nulls("gold")
         if rows.is_empty():
             raise JobError(

@@ -17,8 +17,25 @@ _TRUTHS = dict.fromkeys(["true", "yes", "y", "t", "1"], "true")
 _TRUTHS |= dict.fromkeys(["false", "no", "n", "f", "0"], "false")
 
 
-def as_text(values: pl.Series) -> pl.Series:
-    """Answers as labels. A list becomes its distinct members, in order."""
+def as_labels(values: pl.Series, answers: pl.Series, options: Sequence[str]) -> pl.Series:
+    """Values in the spelling of the field's options, or else of its answers. Blank is null."""
+    listed = isinstance(answers.dtype, pl.List)
+    if isinstance(values.dtype, pl.List) and not listed:
+        raise JobError(f"The gold '{values.name}' holds lists, but '{answers.name}' is one value.")
+    text = _as_text(values.fill_nan(None) if values.dtype.is_float() else values)
+    if not isinstance(values.dtype, pl.List):
+        text = text.set(text.str.strip_chars().eq("").fill_null(False), None)
+    given = answers.explode(empty_as_null=True) if listed else answers
+    known = options or _one_spelling_each(_as_text(given))
+    if not listed:
+        return text.replace(_spellings(text.drop_nulls().unique(), known))
+    members = text.str.split(SEPARATOR if isinstance(values.dtype, pl.List) else ",")
+    spellings = _spellings(members.explode(empty_as_null=True).drop_nulls().unique(), known)
+    return _joined(members.list.eval(pl.element().replace(spellings).replace("", None)))
+
+
+def _as_text(values: pl.Series) -> pl.Series:
+    """A list becomes its distinct members, in order."""
     if isinstance(values.dtype, pl.List) and not values.dtype.inner.is_nested():
         return _joined(values.cast(pl.List(pl.String)))
     if values.dtype.is_nested() or values.dtype == pl.Binary:
@@ -29,25 +46,13 @@ def as_text(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def gold_as_text(gold: pl.Series, answers: pl.Series, options: Sequence[str]) -> pl.Series:
-    """Gold in the spelling of the field's options, or else of its answers. Blank is null."""
-    listed = isinstance(answers.dtype, pl.List)
-    if isinstance(gold.dtype, pl.List) and not listed:
-        raise JobError(f"The gold '{gold.name}' holds lists, but '{answers.name}' is one value.")
-    text = as_text(gold.fill_nan(None) if gold.dtype.is_float() else gold)
-    if not isinstance(gold.dtype, pl.List):
-        text = text.set(text.str.strip_chars().eq("").fill_null(False), None)
-    given = answers.explode(empty_as_null=True) if listed else answers
-    known = options or as_text(given).drop_nulls().unique(maintain_order=True).to_list()
-    if not listed:
-        return text.replace(_spellings(text.drop_nulls().unique(), known))
-    members = text.str.split(SEPARATOR if isinstance(gold.dtype, pl.List) else ",")
-    spellings = _spellings(members.explode(empty_as_null=True).drop_nulls().unique(), known)
-    return _joined(members.list.eval(pl.element().replace(spellings).replace("", None)))
-
-
 def _joined(lists: pl.Series) -> pl.Series:
     return lists.list.drop_nulls().list.unique().list.sort().list.join(SEPARATOR)
+
+
+def _one_spelling_each(answers: pl.Series) -> list[str]:
+    distinct = answers.drop_nulls().unique(maintain_order=True)
+    return list({_plain(answer): answer for answer in distinct}.values())
 
 
 def _spellings(values: Iterable[str], known: Sequence[str]) -> dict[str, str]:
@@ -57,10 +62,10 @@ def _spellings(values: Iterable[str], known: Sequence[str]) -> dict[str, str]:
     if not strange:
         return {}
     by_plain = {_plain(label): label for label in reversed(known)}
-    # "1" or "true" may stand for "yes", unless two labels would have the same claim to it.
+    # "1" or "true" stands for "yes" only where the labels hold just one yes and one no.
     truths = [label for plain, label in by_plain.items() if plain in _TRUTHS]
     by_truth = {_TRUTHS[_plain(label)]: label for label in truths}
-    if len(by_truth) < len(truths):
+    if not len(by_truth) == len(truths) == 2:
         by_truth = {}
     spellings = {}
     for value in strange:

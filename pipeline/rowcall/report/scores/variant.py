@@ -13,6 +13,8 @@ from rowcall.storage import Location
 
 MAIN = "main"
 INDEX = "_index"
+# A run from Python may have had functions that no name stands for. Scoring needs none of them.
+_CODE = ("tools", "validators", "on_request_start", "on_request_end")
 _SPENDING = ("_status", "_cost", "_input_tokens", "_output_tokens", "_elapsed", "_attempts")
 
 
@@ -30,9 +32,8 @@ class Variant:
 
     def __init__(self, published: Published) -> None:
         self.name, self.published = published.name or MAIN, published
-        self.job = Job.model_validate(published.summary().job)
-        if not published.results.exists():
-            raise JobError(f"{published.results} is gone. `rowcall run` writes it again.")
+        settings = published.summary().job
+        self.job = Job.model_validate({k: v for k, v in settings.items() if k not in _CODE})
         self._results = _scan(published.results)
         self._schema = self._results.collect_schema()
         self._fields = self.job.shape.arrow.names if self.job.shape else ["answer"]
@@ -53,11 +54,11 @@ class Variant:
 
     def inputs(self, names: Sequence[str]) -> pl.DataFrame:
         """Kept columns, under the input's own names."""
-        return self._read(*(pl.col(self.kept[name]).alias(name) for name in names))
+        return self._read(*(self._column(self.kept[name]).alias(name) for name in names))
 
     def answers(self, field: str) -> pl.Series:
         """A field's column. `a.b` is the field b inside a."""
-        known = {name: pl.col(name) for name in self._fields}
+        known = {name: self._column(name) for name in self._fields}
         types: dict[str, object] = {name: self._schema[name] for name in self._fields}
         while types:
             name, kind = types.popitem()
@@ -86,8 +87,12 @@ class Variant:
             if name in self.job.template.variables and self._schema[column] == pl.String
         ]
         wanted = self._results.filter(pl.col(INDEX).is_in(indices))
-        rows = wanted.select(INDEX, *columns).collect().rows()
+        rows = wanted.select(INDEX, *map(self._column, columns)).collect().rows()
         return {index: max(filter(None, cells), key=len) for index, *cells in rows if any(cells)}
+
+    def _column(self, name: str) -> pl.Expr:
+        """By position, since polars takes some names, such as `*`, for patterns."""
+        return pl.nth(self._schema.names().index(name))
 
     def _read(self, *columns: str | pl.Expr) -> pl.DataFrame:
         table = self._results.select(columns).collect()
@@ -113,7 +118,12 @@ def align(variants: Sequence[Variant]) -> int:
 
 
 def _scan(file: Location) -> pl.LazyFrame:
-    return pl.scan_parquet(file.read_bytes() if file.remote else file.path, glob=False)
+    try:
+        table = pl.scan_parquet(file.read_bytes() if file.remote else file.path, glob=False)
+        table.collect_schema()
+    except (OSError, pl.exceptions.PolarsError) as error:
+        raise JobError(f"Cannot read {file}. `rowcall run` writes it again, at no cost.") from error
+    return table
 
 
 def _by_input_name(kept: list[str], names: list[str]) -> dict[str, str]:
