@@ -1,0 +1,156 @@
+"""Read a run while it lasts, or after it was killed: without the hold, and changing nothing."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from filelock import FileLock
+from pydantic import ValidationError
+
+from rowcall.engine.crew import LocalCrew
+from rowcall.engine.foreman import Foreman
+from rowcall.engine.plan import Plan
+from rowcall.engine.presence import posted_progress, starts
+from rowcall.engine.progress import Tally
+from rowcall.engine.publish import InputChanged, publish
+from rowcall.engine.published import Published
+from rowcall.engine.subject import Subject
+from rowcall.errors import JobError, Paused
+from rowcall.job import Job
+from rowcall.storage import Index, Ledger, Location
+from rowcall.storage.records import from_lines
+
+if TYPE_CHECKING:
+    from rowcall.engine.cascade.stage import Stage
+
+PARTIAL = "partial"
+
+
+def last_job(published: Published) -> tuple[Job, int | None]:
+    """The job as it was last run, with any --set, and the size of its sample."""
+    start = starts(published.ledger).get(published.name)
+    settings = start.job if start else published.summary().job
+    try:
+        job = Job.model_validate(settings | {"output": published.ledger.output.url})
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"]
+        raise JobError(f"The settings of {published.folder} cannot be read: {problem}") from error
+    return job, start.sample if start else None
+
+
+def is_behind(published: Published) -> bool:
+    """Whether the ledger may hold answers that the published files lack."""
+    if (start := starts(published.ledger).get(published.name)) is None:
+        return False
+    if not published.summary_file.exists():
+        return True
+    finished_at = datetime.fromisoformat(published.summary().finished_at)
+    unended, _ = posted_progress(published.ledger) or (None, None)
+    return unended == start.pid or start.at.replace(microsecond=0) > finished_at
+
+
+class Snapshot:
+    """A variant's job and input, over the records that there are at this moment."""
+
+    def __init__(self, published: Published, scratch: Location) -> None:
+        self.job, sample = last_job(published)
+        self.ledger, self._name = _Frozen(published.ledger, scratch), published.name
+        self.subject = Subject(self.job, published, sample).accumulated()
+
+    def plan(self) -> Plan:
+        return Plan(self.subject.reader, Index(self.ledger, ()))
+
+    def cascade(self) -> Stage | None:
+        if not self.job.cascade:
+            return None
+        from rowcall.engine.cascade.stage import Stage  # it imports scipy
+
+        foreman = Foreman(_Onlooker(), self.ledger)
+        return Stage(self.job, self.subject, self._under(self.ledger.output, self._name), foreman)
+
+    def publish(self, folder: Location) -> Published:
+        """Write the run's usual files to `partial` in the folder."""
+        into, plan, cascade = self._under(folder, PARTIAL), self.plan(), self.cascade()
+        ids = cascade.published_ids(plan) if cascade else plan.ids
+        summary = publish(plan, ids, self.job, self.subject.columns, into)
+        if cascade:
+            cascade.add_to(summary, plan)
+        summary.describe(self.job, Tally())
+        summary.outcome = "snapshot"
+        summary.settings = {name: self.ledger.note("settings", name) for name in summary.settings}
+        summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
+        into.summary_file.write_json(summary.model_dump(mode="json"))
+        return into
+
+    def _under(self, folder: Location, name: str | None) -> Published:
+        published = Published(folder, name)
+        published.ledger = self.ledger
+        return published
+
+
+@contextmanager
+def snapshot(published: Published) -> Iterator[Snapshot]:
+    with tempfile.TemporaryDirectory() as scratch:
+        taken = Snapshot(published, Location(scratch))
+        try:
+            yield taken
+        except Paused as trouble:
+            # Nothing is paused by a look, and `clean` may have replaced a segment under it.
+            if isinstance(trouble, InputChanged) or taken.ledger.was_rewritten():
+                raise JobError("The input or the ledger changed meanwhile. Try again.") from trouble
+            raise JobError(str(trouble)) from trouble
+
+
+def publish_partial(published: Published) -> Published:
+    """Publish the answers so far to `partial` in the variant's folder."""
+    if published.name is None and published.ledger.note("asked", PARTIAL):
+        raise JobError(f"A snapshot would overwrite the variant in {published.folder / PARTIAL}.")
+    try:
+        # Two at once would stage their files under the same names.
+        with snapshot(published) as taken, FileLock(published.ledger.local / "snapshot.lock"):
+            return taken.publish(published.folder)
+    except OSError as error:
+        raise JobError(f"Cannot write to {published.folder / PARTIAL}: {error}") from error
+
+
+@contextmanager
+def up_to_date(published: Published) -> Iterator[Published]:
+    """The published files or, if they are behind the ledger, a passing snapshot of it."""
+    if not is_behind(published):
+        yield published
+        return
+    with tempfile.TemporaryDirectory() as folder, snapshot(published) as taken:
+        yield taken.publish(Location(folder))
+
+
+class _Onlooker(LocalCrew):
+    def check(self, job: Job) -> None:
+        """It sends nothing, and so needs no key."""
+
+
+class _Frozen(Ledger):
+    """The ledger's segments, and copies of the records that are on their way into it."""
+
+    def __init__(self, ledger: Ledger, scratch: Location) -> None:
+        super().__init__(ledger.output)
+        # A run writes a segment before it deletes what it was made from. So with the segments
+        # listed last, a record may be seen twice, and counts once, but is never missed.
+        for page in (self.local / "journal").glob("*.jsonl"):
+            with suppress(FileNotFoundError):
+                records = from_lines(page.read_bytes().splitlines())
+                (scratch / page.name).write_table(records)
+        for file in (self.root / "sealed").files():  # a cluster's finished shards
+            with suppress(FileNotFoundError):
+                Path((scratch / file.name).path).write_bytes(file.read_bytes())
+        self._listed, self._copies = ledger.segments(), list(scratch.files())
+
+    def segments(self) -> list[Location]:
+        return self._listed + self._copies
+
+    def was_rewritten(self) -> bool:
+        return not set(self._listed) <= set(super().segments())

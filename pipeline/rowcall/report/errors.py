@@ -1,0 +1,113 @@
+"""The failed rows, by kind and then by cause."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowcall.engine import Published
+from rowcall.errors import JobError, Kind
+from rowcall.report.terminal import one_line
+from rowcall.storage import Location, rows_per_chunk
+from rowcall.storage.tables import row_bytes
+
+SHOWN_CAUSES = 5
+_MOST_CAUSES = 1000  # of a kind; the rows of any further cause are only counted
+_MESSAGE_CHARS = 500
+# Messages with one cause differ in their numbers, their ids and the values that they quote.
+_PARTICULARS = r"""\w*\d\w*|'[^']*'|"[^"]*\""""
+
+
+@dataclass(frozen=True)
+class Example:
+    index: int
+    key: str | None
+    message: str
+
+
+@dataclass
+class Cause:
+    rows: int = 0
+    examples: list[Example] = field(default_factory=list)
+
+
+@dataclass
+class Failures:
+    """Those of one kind."""
+
+    kind: str
+    rows: int = 0
+    causes: list[Cause] = field(default_factory=list)  # the commonest first
+
+    @property
+    def other_rows(self) -> int:
+        return self.rows - sum(cause.rows for cause in self.causes)
+
+    @property
+    def remedy(self) -> str:
+        if self.kind == Kind.INPUT:
+            return "Fix those rows or the prompt, and run again."
+        if Kind(self.kind).transient:
+            return "The next `rowcall run` sends them again."
+        more = " --set model.max_tokens=N" if self.kind == Kind.TRUNCATED else ""
+        return f"To send them again: rowcall retry JOB --kind {self.kind}{more}"
+
+
+def read_published(file: Location, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
+    """A published table, a little at a time."""
+    try:
+        parquet = file.open_parquet()
+        rows = rows_per_chunk(row_bytes(parquet), 65_536)
+        yield from map(pa.table, parquet.iter_batches(rows, columns=columns, use_threads=False))
+    except (OSError, pa.ArrowException) as error:
+        raise JobError(f"Cannot read {file}: {error}. `rowcall run` writes it again.") from error
+
+
+def failures_of(
+    published: Published, examples: int = 3, causes: int = SHOWN_CAUSES
+) -> list[Failures]:
+    """The commonest kind first."""
+    kinds: dict[str, Failures] = {}
+    found: dict[str, dict[str, Cause]] = {}
+    for table in read_published(published.errors):
+        messages = pc.utf8_slice_codeunits(table["message"].fill_null(""), 0, _MESSAGE_CHARS)
+        patterns = pc.replace_substring_regex(messages, _PARTICULARS, "")
+        rows = pa.table({"kind": table["kind"], "pattern": patterns, "n": pa.arange(0, len(table))})
+        groups = rows.group_by(["kind", "pattern"], use_threads=False).aggregate([("n", "list")])
+        for kind, pattern, places in zip(
+            groups["kind"].to_pylist(), groups["pattern"].to_pylist(), groups["n_list"], strict=True
+        ):
+            kinds.setdefault(kind, Failures(kind)).rows += len(places)
+            known = found.setdefault(kind, {})
+            if pattern in known or len(known) < _MOST_CAUSES:
+                cause = known.setdefault(pattern, Cause())
+                cause.rows += len(places)
+                for n in places.values[: examples - len(cause.examples)].to_pylist():
+                    cause.examples.append(_example(table, n, messages[n].as_py()))
+    for kind, failures in kinds.items():
+        failures.causes = sorted(found[kind].values(), key=lambda cause: -cause.rows)[:causes]
+    return sorted(kinds.values(), key=lambda failures: -failures.rows)
+
+
+def _example(errors: pa.Table, n: int, message: str) -> Example:
+    key = None if errors.column_names[1] == "kind" else errors[1][n].as_py()
+    return Example(errors["_index"][n].as_py(), None if key is None else one_line(key, 60), message)
+
+
+def describe_failures(groups: Sequence[Failures]) -> str:
+    return "\n\n".join("\n".join(_lines(failures)) for failures in groups)
+
+
+def _lines(failures: Failures) -> Iterator[str]:
+    yield f"{failures.kind}: {failures.rows:,} {'row' if failures.rows == 1 else 'rows'}"
+    width = len(f"{failures.rows:,}")
+    for cause in failures.causes:
+        yield f"  {cause.rows:>{width},}  {one_line(cause.examples[0].message, _MESSAGE_CHARS)}"
+        rows = (f"{e.index} ({e.key})" if e.key else str(e.index) for e in cause.examples)
+        yield f"  {'':>{width}}  such as row {', '.join(rows)}"
+    if failures.other_rows:
+        yield f"  {failures.other_rows:>{width},}  with other messages"
+    yield f"  {failures.remedy}"

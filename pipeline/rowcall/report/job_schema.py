@@ -1,0 +1,60 @@
+"""A JSON Schema of the job file, for editors."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rowcall.job import Job
+
+Schema = dict[str, Any]
+
+_TEXT, _NUMBER = {"type": "string"}, {"type": "number"}
+_LABELS = {"type": "array", "items": {"type": ["string", "number", "boolean"]}}
+
+# Pydantic knows the longest form of each setting, but not what the validators expand into it.
+SECTION_SHORTHANDS: dict[str, Schema] = {
+    "Model": {"type": "string", "pattern": "^[^/]+/.", "description": "As provider/name."},
+    "Attach": _TEXT,
+    "Schedule": _TEXT,
+    "QuestionSpec": _TEXT,
+}
+SETTING_SHORTHANDS: dict[tuple[str, str], Schema] = {
+    ("Job", "keep"): _TEXT,
+    ("Job", "attach"): {"$ref": "#/$defs/Attach"},
+    ("Job", "pause_on"): {"$ref": "#/$defs/Kind"},
+    ("Job", "tools"): _TEXT,
+    ("Job", "validators"): _TEXT,
+    ("Job", "validator_columns"): _TEXT,
+    ("Job", "revision"): _NUMBER,
+    ("Model", "stop"): _TEXT,
+    ("Model", "betas"): _TEXT,
+    ("QuestionSpec", "options"): _LABELS,
+    ("Reading", "format"): {"type": "string", "examples": ["tsv", "xlsx", "ndjson"]},
+    ("Reading", "separator"): {"enum": ["tab", r"\t"]},
+    ("Reading", "sheet"): _NUMBER,
+}
+
+
+def job_schema() -> Schema:
+    schema = Job.model_json_schema()
+    definitions = schema["$defs"]
+    sections = definitions | {"Job": schema}
+    for (section, setting), shorthand in SETTING_SHORTHANDS.items():
+        _also(sections[section]["properties"], setting, shorthand)
+    for setting in schema["properties"].keys() - schema["required"]:
+        _also(schema["properties"], setting, {"type": "null"})  # a heading with nothing below it
+    turn = definitions["Turn"]
+    turn["properties"]["content"] = turn["properties"]["text"]
+    turn |= {"required": ["role"], "oneOf": [{"required": ["text"]}, {"required": ["content"]}]}
+    for section, shorthand in SECTION_SHORTHANDS.items():
+        _also(definitions, section, shorthand)
+    head = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "rowcall job"}
+    return head | schema | head
+
+
+def _also(schemas: dict[str, Schema], name: str, other: Schema) -> None:
+    """Accept another form. What editors show on hovering stays outside the choice."""
+    rest = dict(schemas[name])
+    notes = {key: rest.pop(key) for key in ("title", "description", "default") if key in rest}
+    forms = rest["anyOf"] if rest.keys() == {"anyOf"} else [rest]
+    schemas[name] = notes | {"anyOf": forms if other in forms else [*forms, other]}

@@ -1,0 +1,174 @@
+"""The whole story of one row."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import orjson
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rowcall.engine import Published
+from rowcall.engine.identify import NO_ID
+from rowcall.engine.snapshot import Snapshot, is_behind, snapshot
+from rowcall.errors import Failure, JobError
+from rowcall.report.errors import read_published
+from rowcall.report.status import spending
+from rowcall.report.terminal import harmless
+from rowcall.storage import ID_BYTES, RECORD_SCHEMA, Ledger, conform, rows_per_chunk
+from rowcall.storage.records import precedence
+
+_JSON_PARTS = ("answer", "transcript", "logprobs")
+_RENAMED = {"_answered_at": "at"}
+
+
+@dataclass
+class Story:
+    index: int
+    status: str = "pending"
+    notice: str | None = None  # why the row cannot be asked, or why only its result is known
+    system: str | None = None
+    prompt: str | None = None
+    attachments: list[str] = field(default_factory=list)
+    records: list[dict[str, Any]] = field(default_factory=list)  # the oldest first
+
+
+def story_of(published: Published, index: int) -> Story:
+    """Of the row that the results have at `index`, or the input if the results are behind."""
+    result = None if is_behind(published) else _result(published, index)
+    try:
+        with snapshot(published) as taken:
+            story = _from_ledger(taken, index)
+    except JobError as error:
+        if result is None:
+            raise
+        why = str(error)
+    else:
+        answered_at = result and result[0]["at"]
+        if not answered_at or answered_at in [record["at"] for record in story.records]:
+            return story
+        why = "The input has changed since the results were written."
+    assert result, "there was a time of answering"
+    return Story(index, result[0]["status"], f"Only its result is known. {why}", records=result)
+
+
+def _result(published: Published, index: int) -> list[dict[str, Any]]:
+    """The row of the results, in the form of a ledger's records."""
+    rows = published.summary().rows
+    wanted = ["_index", *_RENAMED, *(f"_{name}" for name in RECORD_SCHEMA.names[1:])]
+    for table in read_published(published.results, wanted):
+        if len(row := table.filter(pc.equal(table["_index"], index))):
+            row = row.rename_columns([_RENAMED.get(name, name[1:]) for name in row.column_names])
+            return _plain(conform(row, RECORD_SCHEMA))
+    raise JobError(f"There is no row {index} among the {rows:,} of {published.results}.")
+
+
+def _from_ledger(taken: Snapshot, index: int) -> Story:
+    plan, start = taken.plan(), 0
+    # The rows before it are read too, since an id depends on how many equal rows came first.
+    for step in iter(plan.step, None):
+        if len(places := np.flatnonzero(step.batch.indices == index)):
+            break
+        start += len(step.batch.ids)
+    else:
+        raise JobError(f"There is no row {index} among the input's {plan.source.rows:,}.")
+    batch, n = step.batch, int(places[0])
+    if isinstance(prompt := batch.prompts[n], Failure):
+        return Story(index, "failed", f"It is never sent: {prompt}")
+    cascade = taken.cascade()
+    ids = cascade.published_ids(plan) if cascade else plan.ids
+    records = _records(taken.ledger, ids[start + n].ljust(ID_BYTES, NO_ID[:1]))
+    return Story(
+        index,
+        records["status"][int(precedence(records).argmax())].as_py() if records else "pending",
+        system=taken.job.system,
+        prompt=prompt,
+        attachments=[file.name for file in batch.extras[n].files] if batch.extras else [],
+        records=_plain(records),
+    )
+
+
+def _records(ledger: Ledger, row_id: bytes) -> pa.Table:
+    wanted = pa.scalar(row_id, pa.binary(ID_BYTES))
+    holding = [
+        segment
+        for segment in ledger.segments()
+        if any(
+            pc.index(t["id"], wanted).as_py() >= 0 for t in ledger.read(["id"], segments=[segment])
+        )
+    ]
+    tables = ledger.read(segments=holding, rows=rows_per_chunk(ledger.record_bytes(), 65_536))
+    found = [table.filter(pc.equal(table["id"], wanted)) for table in tables]
+    records = pa.concat_tables([RECORD_SCHEMA.empty_table(), *found])
+    _, once = np.unique(precedence(records), return_index=True)  # a crash can seal one twice
+    return records.take(once).sort_by("at")
+
+
+def _plain(records: pa.Table) -> list[dict[str, Any]]:
+    return [
+        record | {part: orjson.loads(record[part]) for part in _JSON_PARTS if record[part]}
+        for record in records.drop_columns("id").to_pylist()
+    ]
+
+
+def describe_story(story: Story) -> str:
+    head = f"Row {story.index}: {story.status}"
+    if story.records:
+        head += f". In all: {_amounts(story.records)}"
+    blocks = ["\n".join(filter(None, [head, story.notice]))]
+    files = "\n".join(story.attachments)
+    for title, text in (("System", story.system), ("Prompt", story.prompt), ("Attached", files)):
+        blocks += [_under(title, text)] if text else []
+    for number, record in enumerate(story.records, 1):
+        when = record["at"] and f"{record['at']:%Y-%m-%d %H:%M:%S} UTC"
+        word = "not final" if record["status"] == "pending" else record["status"]
+        title = ", ".join(filter(None, [word, when, record["model"], _amounts([record])]))
+        blocks.append(_under(f"Try {number}: {title}", "\n".join(_details(record))))
+    return harmless("\n\n".join(blocks))
+
+
+def _amounts(records: list[dict[str, Any]]) -> str:
+    def total(*parts: str) -> Any:
+        return sum(record[part] or 0 for record in records for part in parts)
+
+    requests = f"{total('attempts')} request" + "s" * (total("attempts") != 1)
+    spent = spending(total("input_tokens", "output_tokens"), total("cost"))
+    return f"{requests}, {total('elapsed'):.2f} s, {spent}"
+
+
+def _details(record: dict[str, Any]) -> Iterator[str]:
+    if record["transcript"]:
+        yield from (block for turn in record["transcript"]["turns"] for block in _turn(turn))
+    else:
+        reply = record["response"] or (record["answer"] and orjson.dumps(record["answer"]).decode())
+        for title, text in (("Reasoning", record["reasoning"]), ("Reply", reply)):
+            yield from [_under(title, text)] if text else []
+    if record["message"]:
+        http = f", HTTP {record['http_status']}" if record["http_status"] else ""
+        yield _under(f"Failure ({record['kind']}{http})", record["message"])
+    for call in record["refused_calls"] or ():
+        yield _under(f"Refused a call of {call['tool']}", call["arguments"])
+    chosen = (p for p in record["probabilities"] or () if p["chosen"] and p["p"] is not None)
+    yield from (f"{p['field']} = {p['option']}, with p = {p['p']:.3f}" for p in chosen)
+
+
+def _turn(turn: dict[str, Any]) -> Iterator[str]:
+    calls = turn.get("calls", [])
+    if turn["role"] == "tool":
+        outcome = "Error" if turn.get("is_error") else "Result"
+        yield _under(f"{outcome} of {', '.join(call['name'] for call in calls)}", turn["text"])
+    elif turn["role"] == "hook":
+        yield "A hook replaced the messages so far."
+    elif turn["role"] != "system":
+        timing = f" ({turn['seconds']:.2f} s)" if "seconds" in turn else ""
+        yield from [_under("Reasoning", turn["reasoning"])] if "reasoning" in turn else []
+        yield _under(turn["role"].capitalize() + timing, turn["text"])
+        yield from (f"  Calls {call['name']}({call['arguments']})" for call in calls)
+
+
+def _under(title: str, text: str) -> str:
+    return f"{title}\n{textwrap.indent(text, '  ')}".rstrip()

@@ -1,0 +1,144 @@
+"""Where a job stands, from the files in its output alone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel
+
+from rowcall.cluster.files import ShardFiles
+from rowcall.cluster.ticks import Note
+from rowcall.engine import Published
+from rowcall.engine.batch import outstanding
+from rowcall.engine.presence import Post, observe, starts
+from rowcall.engine.snapshot import is_behind
+from rowcall.engine.summary import Summary
+from rowcall.report.terminal import dollars, harmless, one_line
+
+_RESUME = "Its answers are kept, and `rowcall run` resumes it."
+_MEANINGS = {
+    "new": "Not run yet.",
+    "running": "Running",
+    "silent": "Silent: the process is there, but is stuck or suspended.",
+    "killed": f"Killed. {_RESUME}",
+    "unpublished": f"The last run has not written its results. {_RESUME}",
+    "finished": "Finished.",
+    "failed": "Finished, with more failures than `tolerate` allows.",
+    "paused": f"Paused. {_RESUME}",
+    "interrupted": f"Interrupted. {_RESUME}",
+}
+
+
+class Status(BaseModel):
+    """docs/inspecting.md explains each part."""
+
+    output: str
+    state: str = "new"
+    run: Post | None = None  # one that has not ended
+    results: Summary | None = None  # of the last run that ended
+    other_run: str | None = None  # the folder of another variant that is running
+    batches: int = 0
+    shards: int = 0
+    schedule: Note | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self.state in ("running", "silent")
+
+
+def status_of(published: Published) -> Status:
+    ledger, status = published.ledger, Status(output=published.folder.url)
+    # The run is looked at first: if it ends meanwhile, its summary is there to be read.
+    if seen := observe(ledger):
+        pulse, post = seen
+        begun = {name: start.at for name, start in starts(ledger).items() if start.pid == post.pid}
+        name = max(begun, key=begun.__getitem__, default=published.name)
+        if name == published.name:
+            status.state, status.run = seen
+        elif pulse == "running":
+            status.other_run = Published(ledger.output, name).folder.url
+    if published.summary_file.exists():
+        status.results = published.summary()
+    if status.run is None and is_behind(published):
+        status.state = "unpublished"
+    elif status.run is None and status.results:
+        status.state = status.results.outcome
+    status.batches, status.shards = outstanding(ledger), len(ShardFiles(ledger).unsettled())
+    if note := (ledger.output / "schedule.json").read_json():
+        status.schedule = Note.model_validate(note)
+    return status
+
+
+def describe_status(status: Status) -> str:
+    meaning = _MEANINGS.get(status.state, "A snapshot.")
+    if status.run and status.state == "running":
+        meaning += f": {status.run.progress.activity}." if status.run.progress.activity else "."
+    facts = [("Output", status.output), ("State", meaning)]
+    facts += _run(status.run, live=status.state == "running") if status.run else ()
+    facts += _results(status.results, earlier=bool(status.run)) if status.results else ()
+    facts += _elsewhere(status)
+    facts += _ticks(status.schedule) if status.schedule else ()
+    return harmless("\n".join(f"{label:<10}{text}" for label, text in facts))
+
+
+def _run(post: Post, *, live: bool) -> Iterator[tuple[str, str]]:
+    progress, tally, rate = post.progress, post.progress.tally, post.rows_per_second
+    share = progress.settled / max(progress.rows, 1)
+    yield "Process", f"{post.pid} on {post.host}" + ("" if live else f", last seen {_ago(post.at)}")
+    yield (
+        "Progress",
+        f"{progress.settled:,} of {progress.rows:,} rows ({int(share * 100)}%): {tally.ok:,} ok, "
+        f"{tally.failed:,} failed, {progress.skipped:,} needed no request",
+    )
+    if live and rate:
+        left = timedelta(seconds=round(max(progress.rows - progress.settled, 0) / rate))
+        yield "Speed", f"{rate:,.1f} rows/s, about {left} to go"
+    usage = tally.usage
+    yield "Spent", spending(usage.input_tokens + usage.output_tokens, usage.cost_usd)
+
+
+def _results(summary: Summary, *, earlier: bool) -> Iterator[tuple[str, str]]:
+    counts = f"{summary.ok:,} ok, {summary.failed:,} failed, {summary.pending:,} pending"
+    written = _ago(datetime.fromisoformat(summary.finished_at))
+    yield "Last run" if earlier else "Rows", f"{counts}, written {written}"
+    if earlier:
+        return
+    if summary.reason:
+        yield "Reason", one_line(summary.reason, 500)
+    if kinds := [f"{group.rows:,} {kind}" for kind, group in summary.failures.items()]:
+        yield "Failures", f"{', '.join(kinds)}. `rowcall errors` shows them."
+    yield "Spent", spending(summary.input_tokens + summary.output_tokens, summary.cost)
+
+
+def _elsewhere(status: Status) -> Iterator[tuple[str, str]]:
+    collect = "" if status.busy or status.other_run else ". `rowcall run` collects them."
+    if status.batches:
+        yield "Batches", f"{status.batches:,} at the provider{collect}"
+    if status.shards:
+        yield "Shards", f"{status.shards:,} out on the cluster{collect}"
+    if status.other_run:
+        yield "Also", f"A run that publishes to {status.other_run} holds this output."
+
+
+def _ticks(note: Note) -> Iterator[tuple[str, str]]:
+    tick, failure = note.last_tick, note.last_failure
+    if tick and tick != failure:
+        ending = "finished" if tick.ended_at else "has not ended"
+        yield "Schedule", f"The last tick began {_ago(tick.started_at)} and {ending}."
+    if failure:
+        which = "The last tick" if failure == tick else "An earlier tick"
+        yield "Schedule", f"{which} FAILED {_ago(failure.started_at)}, with exit {failure.exit}:"
+        yield from (("", one_line(line, 200)) for line in failure.message.splitlines()[-5:])
+
+
+def spending(tokens: int, cost_usd: float | None) -> str:
+    return f"{tokens:,} tokens" + (f", {dollars(cost_usd)}" if cost_usd else "")
+
+
+def _ago(moment: datetime) -> str:
+    seconds = max((datetime.now(UTC) - moment).total_seconds(), 0)
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
