@@ -185,6 +185,33 @@ def test_a_cancelled_stream_hangs_up_and_is_not_remembered(vendor, blocking):
         time.sleep(0.01)
 
 
+def test_leaving_a_stream_early_forgets_the_turn_and_it_cannot_be_read_again(vendor):
+    agent = rowcall.Agent(vendor.model(), memory=True)
+    stream = agent.stream(LONG)
+    assert any(isinstance(event, rowcall.TextDelta) for event in stream)
+    with pytest.raises(rowcall.JobError, match="only once"):
+        list(stream)
+    assert (agent.messages, len(vendor.requests)) == ((), 1)
+
+
+def test_a_map_sends_images_and_checks_quotes_against_each_row(vendor, photo):
+    rows = [
+        {"said": said, "source": "a true quote", "photo": photo.read_bytes()}
+        for said in ("true quote", "false quote")
+    ]
+    results = rowcall.map(
+        rows,
+        vendor.model(),
+        prompt='SAY {"quote": "{{ said }}"}',
+        fields={"quote": {"quote_of": "source"}},
+        attach="photo",
+        on_invalid="collect",
+    )
+    assert results.answers == [{"quote": "true quote"}, None]
+    assert results.errors["issues"][0][0]["keyword"] == "quote_of"
+    assert {len(asked.attachments) for asked in vendor.requests} == {1}
+
+
 def test_a_chat_continues_an_agent_and_drops_a_failed_turn(vendor, photo, monkeypatch, capsys):
     agent = rowcall.Agent(vendor.model(), memory=True)
     agent.ask("Earlier")

@@ -46,10 +46,10 @@ def verdicts(responses: Iterable[Any], shape: Shape) -> Iterator[Verdict]:
         text = cell.as_py() if isinstance(cell, pa.Scalar) else cell
         if isinstance(text, str):
             yield _verdict(row, text, shape)
-        elif pa.scalar(text, from_pandas=True).is_valid:
-            raise JobError(f"Response {row} is of type {type(text).__name__}. Give each as text.")
-        else:
+        elif text is None or str(text) in ("nan", "<NA>"):  # pandas has its own missing values
             yield Verdict(row, "unavailable")
+        else:
+            raise JobError(f"Response {row} is of type {type(text).__name__}. Give each as text.")
 
 
 def _verdict(row: int, text: str, shape: Shape) -> Verdict:
