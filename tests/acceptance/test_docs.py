@@ -85,7 +85,9 @@ def parse(arguments):
 
 
 @pytest.mark.parametrize("script", examples("sh", "bash", "shell"))
-def test_commands_parse(script):
+def test_commands_parse(script, monkeypatch):
+    for name, value in re.findall(r"\b(ROWCALL_\w+)=(\S+)", script):
+        monkeypatch.setenv(name, value)
     for arguments in commands(script):
         parse(arguments)
 
