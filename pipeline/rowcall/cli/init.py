@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from rowcall.cli.terminal import say
+from rowcall.report.terminal import say
 from rowcall.errors import JobError
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rowcall.cli.terminal import harmless, one_line, say
+from rowcall.report.terminal import harmless, one_line, say
 from rowcall.errors import JobError
 
 if TYPE_CHECKING:
