@@ -11,7 +11,7 @@ import threading
 import uvloop
 
 from rowcall.cluster.station import Station
-from rowcall.engine import collect_garbage_rarely
+from rowcall.engine import dedicate_process
 
 log = logging.getLogger("rowcall.worker")
 
@@ -25,7 +25,7 @@ class Runtime:
         self._drained = threading.Event()
 
     def start(self) -> None:
-        collect_garbage_rarely()
+        dedicate_process()
         asyncio.run_coroutine_threadsafe(self._attend(), self._loop)
         self._thread.start()
 

@@ -16,7 +16,7 @@ from rowcall import providers
 from rowcall.cli.closing import report, report_counts
 from rowcall.cli.detach import detach
 from rowcall.cli.exits import Exit
-from rowcall.engine import Change, Run, Summary, collect_garbage_rarely
+from rowcall.engine import Change, Run, Summary
 from rowcall.engine.batch import outstanding
 from rowcall.errors import JobError, Paused
 from rowcall.job import JobFile
@@ -52,7 +52,6 @@ def _see_through(run: Run, yes: bool) -> tuple[Summary, int]:
             f"{name} {value}" for name, value in providers.effective_settings(model).items()
         ]
         say(", ".join([f"Asking {model.provider}/{model.name}", *settings]))
-    collect_garbage_rarely()
     attendant = _Attendant(run, yes)
     summary = uvloop.run(attendant.watch())
     return summary, 128 + attendant.signal if attendant.signal else Exit[summary.outcome.upper()]

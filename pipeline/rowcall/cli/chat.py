@@ -31,10 +31,10 @@ def chat(
     import sys
 
     from rowcall.api.console import chat as talk
-    from rowcall.job.file import _override as override
+    from rowcall.job.file import apply_override
 
     sys.path.append("")  # the user has named the code here, so it needs no --allow-code
     settings: dict[str, Any] = {"model": model, "system": system, "tools": list(tools)}
     for each in overrides:
-        override(settings, each)
+        apply_override(settings, each)
     talk(settings.pop("model"), **settings, **({"base_url": base_url} if base_url else {}))

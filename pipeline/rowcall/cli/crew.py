@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 
 from rowcall.cluster import crew_for
-from rowcall.engine import Crew, refuse_code
+from rowcall.engine import Crew, dedicate_process, refuse_code
 from rowcall.engine.batch import outstanding
 from rowcall.job import Job, JobFile
 from rowcall.storage import Ledger, Location
 
 
 def crew_of(job: Job, file: JobFile, broker: str | None, allow_code: bool) -> Crew:
+    dedicate_process()
     if allow_code:
         sys.path.append(str(file.path.absolute().parent))
     elif job.code and (job.mode == "batch" or outstanding(Ledger(Location(job.output)))):

@@ -5,14 +5,20 @@ from __future__ import annotations
 import click
 
 from rowcall.cli.chat import chat
+from rowcall.cli.clean import clean
+from rowcall.cli.errors import errors
 from rowcall.cli.evaluate import evaluate
 from rowcall.cli.exits import Exit
 from rowcall.cli.export import export
 from rowcall.cli.init import init
 from rowcall.cli.models import models
 from rowcall.cli.plan import plan
+from rowcall.cli.report import report
 from rowcall.cli.run import cancel, retry, run
 from rowcall.cli.schedule import schedule
+from rowcall.cli.schema import schema
+from rowcall.cli.show import show
+from rowcall.cli.status import status
 from rowcall.cli.tools import tools
 from rowcall.cli.validate import validate
 from rowcall.cli.worker import worker, workers
@@ -21,6 +27,9 @@ from rowcall.report.terminal import say
 
 
 class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
@@ -37,20 +46,10 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        init,
-        plan,
-        run,
-        retry,
-        cancel,
-        schedule,
-        worker,
-        workers,
-        evaluate,
-        export,
-        validate,
-        chat,
-        models,
-        tools,
+        *(init, plan, run, retry, cancel),
+        *(status, errors, show, report, evaluate, export, clean),
+        *(worker, workers, schedule),
+        *(chat, validate, models, tools, schema),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml",

@@ -4,8 +4,9 @@ from rowcall.engine.budget import Account, Statement
 from rowcall.engine.changes import Change
 from rowcall.engine.crew import Crew, LocalCrew, refuse_code, unwritable
 from rowcall.engine.estimate import Estimate, estimate
-from rowcall.engine.execute import Executor, collect_garbage_rarely
+from rowcall.engine.execute import Executor
 from rowcall.engine.presence import cancel, posted_progress
+from rowcall.engine.process import dedicate_process
 from rowcall.engine.progress import Progress, Tally
 from rowcall.engine.published import Published
 from rowcall.engine.retry import Retry
@@ -29,7 +30,7 @@ __all__ = [
     "Summary",
     "Tally",
     "cancel",
-    "collect_garbage_rarely",
+    "dedicate_process",
     "estimate",
     "posted_progress",
     "refuse_code",

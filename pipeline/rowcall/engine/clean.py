@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from rowcall.engine.batch import outstanding
+from rowcall.engine.cascade import stored_ids
 from rowcall.engine.changes import MAIN
 from rowcall.engine.packing import trial_ids
 from rowcall.engine.presence import starts
@@ -78,8 +79,8 @@ async def clean(
             for loss in losses:
                 raise JobError(f"{loss} Nothing is lost: clean it again.")
             await asyncio.to_thread(_merge, ledger, group, found.used)
-        sizes = (Size(len(each), sum(each.values())) for each in (before, _sizes(ledger)))
-        return Cleaned(next(sizes), next(sizes), found.answers)
+        was, now = (Size(len(each), sum(each.values())) for each in (before, _sizes(ledger)))
+        return Cleaned(was, now, found.answers)
 
 
 @asynccontextmanager
@@ -199,10 +200,5 @@ def _ids_of(job: Job, published: Published) -> Iterator[np.ndarray]:
         yield trial_ids(job, subject.source.rows, published)
 
 
-def _with_derived(ids: np.ndarray, job: Job) -> Iterator[np.ndarray]:
-    yield ids
-    if job.cascade:
-        from rowcall.engine.cascade.marks import derived
-
-        yield derived(ids, job.cascade.identity())
-        yield derived(ids, {"drafts": job.cascade.cheap_model.identity()})
+def _with_derived(ids: np.ndarray, job: Job) -> list[np.ndarray]:
+    return [ids, *stored_ids(job, ids)] if job.cascade else [ids]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import gc
 import logging
 import time
 from collections.abc import AsyncIterable, Awaitable, Iterable, Sequence
@@ -25,12 +24,6 @@ from rowcall.storage import Journal
 
 log = logging.getLogger(__name__)
 _WARM_UP_S = 15.0
-
-
-def collect_garbage_rarely() -> None:
-    """For a process that is all rowcall's. Rows make few cycles, and imports need no scanning."""
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 class Executor:

@@ -8,6 +8,7 @@ from typing import Any
 
 from rowcall.engine.budget import Account
 from rowcall.engine.crew import Crew
+from rowcall.engine.process import collecting_rarely
 from rowcall.engine.row import Row
 from rowcall.errors import JobError, Paused
 from rowcall.flow import Stopped
@@ -44,7 +45,8 @@ class Foreman:
         """Return when the work has ended, whether it finished, paused or was abandoned."""
         self._working = asyncio.create_task(work)
         try:
-            await self._working
+            with collecting_rarely():
+                await self._working
         except Stopped:
             pass
         except Paused as paused:

@@ -43,7 +43,7 @@ class Retry:
         def select(indices: np.ndarray, standing: np.ndarray) -> np.ndarray:
             low, high = np.searchsorted(again, [indices[0], indices[-1] + 1])
             chosen = np.isin(standing, failures)
-            chosen |= np.isin(indices, again[low:high]) & (standing <= ANSWERED)  # or by a cascade
+            chosen |= np.isin(indices, again[low:high]) & (standing == ANSWERED)
             return chosen & np.isin(indices, self.indices) if self.indices else chosen
 
         return select

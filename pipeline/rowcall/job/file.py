@@ -71,7 +71,7 @@ class JobFile:
         """The job, with each `a.b=value` applied and its paths made absolute."""
         settings = _copied(self._settings)
         for override in overrides:
-            _override(settings, override)
+            apply_override(settings, override)
         with self.locating():
             return _validated(settings, self.path.parent, self._placed)
 
@@ -159,7 +159,7 @@ def _parse(text: str, origin: str) -> Any:
     raise JobError(f"{origin} has over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Simplify it.")
 
 
-def _override(settings: dict[str, Any], override: str) -> None:
+def apply_override(settings: dict[str, Any], override: str) -> None:
     path, equals, text = override.partition("=")
     if not equals or not path:
         raise JobError(f"--set {override}: Write it as setting=value, such as limits.rpm=500.")

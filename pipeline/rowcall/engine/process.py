@@ -1,0 +1,40 @@
+"""Settings of the Python process that matter at thousands of rows a second."""
+
+from __future__ import annotations
+
+import gc
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+_ALLOCATIONS_PER_COLLECTION = 20_000
+
+
+@contextmanager
+def collecting_rarely() -> Iterator[None]:
+    """Rows make many objects and few cycles, so the usual pace of collection wastes a sixth."""
+    usual = gc.get_threshold()[0]
+    ours = 0 < usual < _ALLOCATIONS_PER_COLLECTION  # else another run, or the program, has set it
+    if ours:
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        yield
+    finally:
+        if ours:
+            gc.set_threshold(usual)
+
+
+def dedicate_process() -> None:
+    """For a process that is all rowcall's, once its imports are done."""
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    if "pandas" not in sys.modules:
+        # pyarrow imports pandas, if it is installed, to see whether its first list is a Series.
+        # That takes half a second, so we let it look while pandas is hidden.
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        try:
+            pa.array([])
+        finally:
+            del sys.modules["pandas"]
