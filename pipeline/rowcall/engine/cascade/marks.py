@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rowcall.errors import Kind
-from rowcall.job import digest
+from rowcall.job import Cascade, Job, digest
 from rowcall.storage import ANSWERED, ID, ID_BYTES, Index, Ledger, Record, segment_name
 from rowcall.storage.records import from_lines
 
@@ -25,6 +25,18 @@ def derived(ids: np.ndarray, settings: dict[str, Any]) -> np.ndarray:
     mask = np.frombuffer(digest(settings)[:ID_BYTES], np.uint8)
     octets = np.ascontiguousarray(ids).view(np.uint8).reshape(-1, ID_BYTES)
     return np.asarray((octets ^ mask).view(ID).ravel())
+
+
+def stored_ids(job: Job, ids: np.ndarray) -> list[np.ndarray]:
+    """The ids of the rows' marks and of the cheap stage's own requests, if the job has any."""
+    if job.cascade is None:
+        return []
+    return [derived(ids, job.cascade.identity()), draft_ids(job.cascade, ids)]
+
+
+def draft_ids(cascade: Cascade, ids: np.ndarray) -> np.ndarray:
+    """They outlive a change of the promise, so that it buys no draft again."""
+    return derived(ids, {"drafts": cascade.cheap_model.identity()})
 
 
 class MarkedIndex(Index):

@@ -17,7 +17,7 @@ from rowcall.engine.cascade.codebook import Codebook
 from rowcall.engine.cascade.desk import Desk
 from rowcall.engine.cascade.drafts import Drafts, drafting_job
 from rowcall.engine.cascade.findings import Certificate, Findings
-from rowcall.engine.cascade.marks import MarkedIndex, derived, seal_marks
+from rowcall.engine.cascade.marks import MarkedIndex, derived, draft_ids, seal_marks
 from rowcall.engine.cascade.picks import Guesser
 from rowcall.engine.cascade.pledge import Pledge
 from rowcall.engine.cascade.trial import Trial
@@ -53,7 +53,7 @@ class Stage:
         self._promise = Promise(
             job.cascade.agreement, {self._codebook.place(*label): floor for label, floor in floors}
         )
-        self._identity, self._own_work = job.cascade.identity(), {"drafts": cheap.identity()}
+        self._identity = job.cascade.identity()
         self._name = f"cascade/{cheap.provider}/{cheap.name}"
         self._settings = digest(job.asking() | {"cascade": self._identity}).hex()[:8]
         self._pledge = self._ledger.root / "cascade" / f"{self._settings}.{published.name or MAIN}"
@@ -101,7 +101,7 @@ class Stage:
     def add_to(self, summary: Summary, plan: Plan) -> None:
         """Follows `published_ids`."""
         if self._drafting or self._cascade.cheap_model.provider != "local":
-            for found in outcomes(self._ledger, derived(plan.ids, self._own_work), 8192):
+            for found in outcomes(self._ledger, draft_ids(self._cascade, plan.ids), 8192):
                 add_spending(summary, found.records)
         if latest := self._ledger.note("cascade", self._settings):
             self._findings.latest = Certificate.model_validate(latest)
@@ -164,7 +164,7 @@ class Stage:
 
     @asynccontextmanager
     async def _guesser(self, desk: Desk) -> AsyncIterator[Guesser]:
-        ids, model = derived(desk.ids, self._own_work), self._cascade.cheap_model
+        ids, model = draft_ids(self._cascade, desk.ids), self._cascade.cheap_model
         if self._drafting:
             yield Drafts(desk, self._drafting, self._codebook, ids)
             return

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import default_rng
 
 from rowcall.agents.decisions.slots import spelling
 from rowcall.engine.cascade.audit import Promise, Ranking, certify
@@ -34,7 +35,7 @@ class Trial:
         self, guesser: Guesser, members: np.ndarray, unasked: np.ndarray, answered: np.ndarray
     ) -> tuple[Ranking, np.ndarray, Certificate]:
         """The ranking, flags for its rows that keep their guess, and what the audit showed."""
-        desk, rng = self.desk, np.random.default_rng()
+        desk, rng = self.desk, default_rng()
         members = members & (unasked | answered)
         taught, answers = await self._lessons(members, answered, guesser.most_lessons, rng)
         cohort = Cohort(members, members & unasked, self._twins(), taught, answers)

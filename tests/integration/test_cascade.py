@@ -1,0 +1,212 @@
+"""A cascade over the real engine and ledger, against a fake model and embeddings endpoint."""
+
+import asyncio
+import json
+
+import numpy as np
+import polars as pl
+import pytest
+
+from rowcall.engine import Run
+from rowcall.engine.cascade import trial
+from rowcall.errors import JobError
+from rowcall.job import job_from
+from tests.support import job as rig
+from tests.support.acts import says
+from tests.support.batches import Batches
+from tests.support.topics import TOPICS, TopicServer
+
+ROWS = 1200
+FIELDS = {"topic": list(TOPICS), "urgent": {"type": "boolean"}}
+KEY = "sk-embed-0123456789abcdef"
+
+
+class Labelling:
+    def __init__(self, folder, server):
+        self.folder, self.server = folder, server
+        self.cascade = {"text": "text", "embeddings": server.model("embedder")}
+        self.load(range(ROWS))
+
+    def load(self, ids):
+        table = pl.DataFrame({"id": list(ids)}).with_columns(text=pl.format("#{}#", "id"))
+        table.write_parquet(self.folder / "in.parquet")
+
+    def make(self, **settings):
+        job = {"input": "in.parquet", "output": "out", "prompt": "Row #{{ id }}#", "fields": FIELDS}
+        job |= {"model": self.server.model("large", max_tokens=20), "cascade": self.cascade}
+        return Run(job_from(job | {"limits": {"concurrency": 4}} | settings, self.folder))
+
+    def run(self, **settings):
+        self.current = self.make(**settings)
+        summary = asyncio.run(self.current.execute(lambda change: None))
+        self.results = pl.read_parquet(self.folder / "out/results.parquet")
+        self.cheap = self.results.filter(pl.col("_model").str.starts_with("cascade/"))
+        assert max(self.server.asked["large"].values(), default=1) == 1, "a row was paid for twice"
+        return summary
+
+    @property
+    def calls(self):
+        return self.server.asked["large"].total()
+
+    @property
+    def agreement(self):
+        rows = self.results.select("id", "topic", "urgent").rows()
+        return np.mean([got == [*self.server.answer(row).values()] for row, *got in rows])
+
+
+@pytest.fixture
+def labelling(tmp_path, monkeypatch):
+    seeds = np.random.default_rng(0)
+    monkeypatch.setattr(trial, "default_rng", lambda: seeds.spawn(1)[0])
+    with TopicServer(2 * ROWS) as server:
+        yield Labelling(tmp_path, server)
+        server.shutdown()
+
+
+def test_cheap_answers_are_named_reused_and_never_taken_for_the_models(labelling):
+    summary, asked = labelling.run(), labelling.server.asked
+    cheap, findings = set(labelling.cheap["id"]), summary.cascade
+    assert (summary.outcome, summary.ok, summary.run.ok) == ("finished", ROWS, ROWS)
+    assert cheap == set(range(ROWS)) - set(asked["large"])
+    assert findings.calls_saved == findings.latest.cheap_rows == len(cheap) > ROWS / 2
+    assert labelling.agreement >= 0.95
+    assert findings.latest.agreement >= findings.latest.bound >= 0.95
+    assert {label.label for label in findings.latest.labels} == {*TOPICS, "true", "false"}
+    assert "with 95% confidence" in findings.lines()[1]
+    tokens = 90 * labelling.calls + 3 * asked["embedder"].total()
+    assert summary.input_tokens == summary.run.input_tokens == tokens
+    assert all(summary.settings.values())
+
+    again = labelling.run()
+    assert (again.run.ok, again.run.input_tokens, again.cascade) == (0, 0, findings)
+
+    plain = labelling.run(cascade=None)
+    assert (plain.run.ok, labelling.calls, labelling.agreement) == (len(cheap), ROWS, 1)
+    assert labelling.run().cascade.calls_saved == 0
+
+
+def test_new_rows_are_certified_afresh_and_nothing_is_embedded_twice(labelling):
+    labelling.run()
+    calls, answers = labelling.calls, labelling.results
+    labelling.load(range(ROWS + 1000))
+    latest = labelling.run().cascade.latest
+    assert latest.rows == 1000
+    assert 0 < latest.audited <= labelling.calls - calls < 700
+    assert labelling.results.head(ROWS).equals(answers)
+    assert max(labelling.server.asked["embedder"].values()) == 1
+
+
+def test_a_few_rows_go_straight_to_the_model(labelling):
+    labelling.load(range(60))
+    summary = labelling.run()
+    assert (summary.ok, labelling.calls, labelling.server.asked["embedder"]) == (60, 60, {})
+    assert "saved no calls" in summary.cascade.lines()[0]
+
+
+def test_a_budget_covers_embeddings_and_each_resumption_reuses_what_was_paid_for(labelling):
+    for tokens in (6_000, 12_000, 15_000):
+        summary = labelling.run(budget={"tokens": tokens})
+        assert summary.outcome == "paused"
+        assert labelling.cheap.is_empty()
+        assert 100 * labelling.calls + 3 * labelling.server.asked["embedder"].total() <= tokens
+    assert labelling.run().ok == ROWS
+    assert len(labelling.cheap) > ROWS / 2
+    assert max(labelling.server.asked["embedder"].values()) == 1
+
+
+def test_a_paused_audit_goes_on_with_the_same_sample(labelling):
+    def refuse_audit(model):
+        if "auditing" in labelling.current.progress().activity:
+            return 401, "Stop here."
+        return None
+
+    labelling.server.complaint = refuse_audit
+    assert labelling.run().outcome == "paused"
+    [pledge] = (labelling.folder / "out/.rowcall/cascade").glob("*._main")
+    with np.load(pledge) as stored:
+        sample = set(stored["rows"][stored["sample"]])
+    assert not sample & set(labelling.server.asked["large"])
+    labelling.server.complaint = lambda model: None
+    assert labelling.run().cascade.latest.audited == len(sample)
+    assert sample <= set(labelling.server.asked["large"])
+
+
+def test_in_batch_mode_a_round_left_at_the_provider_is_not_bought_again(labelling, monkeypatch):
+    monkeypatch.setenv(rig.KEY_VARIABLE, rig.KEY)
+    with Batches() as fake:
+        fake.scripts = {n: [says(json.dumps(labelling.server.answer(n)))] for n in range(ROWS)}
+        settings = {"model": rig.model_at(fake), "mode": "batch"}
+        fake.at_call = lambda name, done: name == "create" and labelling.current.interrupt()
+        assert labelling.run(**settings).outcome == "interrupted"
+        fake.at_call = lambda name, done: None
+        summary = labelling.run(**settings)
+    assert (summary.outcome, summary.ok) == ("finished", ROWS)
+    assert max(fake.billed.values()) == 1
+    assert fake.billed.total() == ROWS - len(labelling.cheap) < ROWS / 2
+    assert len(fake.accepted) <= 5
+
+
+def test_duplicates_blanks_and_refusals_are_all_accounted_for(labelling):
+    labelling.load([*range(ROWS), *range(500), *[7] * 300])
+    table = pl.read_parquet(labelling.folder / "in.parquet")
+    blank = pl.col("id") % 100 == 1
+    table.with_columns(text=pl.when(~blank).then("text")).write_parquet(
+        labelling.folder / "in.parquet"
+    )
+    labelling.server.refuses = set(range(1, ROWS, 200))
+    summary = labelling.run(dedupe=True)
+    assert (summary.pending, summary.failed) == (0, 9)
+    assert labelling.cheap.filter(blank).is_empty()
+    assert summary.cascade.calls_saved == ROWS - labelling.calls > ROWS / 3
+    assert labelling.results.select("id", "topic", "_model").n_unique() == ROWS
+
+
+def test_a_cheaper_model_answers_the_rows_that_it_is_sure_of(labelling):
+    labelling.load(range(800))
+    labelling.cascade = {"model": labelling.server.model("small")}
+    summary, asked = labelling.run(), labelling.server.asked
+    assert (summary.ok, summary.run.ok) == (800, 800)
+    assert set(labelling.cheap["_model"]) == {"cascade/openai/small"}
+    assert labelling.calls < 400
+    assert labelling.agreement > 0.93  # alone it has 90%; the promise may fail, but narrowly
+    assert max(asked["small"].values()) == 1
+    assert summary.models["small"].input_tokens == 90 * asked["small"].total()
+
+
+def test_a_recall_floor_is_reported_with_its_label(labelling):
+    labelling.cascade |= {"recall": {"sales": 0.9, "urgent.true": 0.8}}
+    labels = labelling.run().cascade.latest.labels
+    assert {each.label: each.floor for each in labels if each.floor} == {"sales": 0.9, "true": 0.8}
+
+
+def test_the_embeddings_key_goes_to_its_own_endpoint_and_into_no_file(labelling, monkeypatch):
+    monkeypatch.setenv("EMBED_KEY", KEY)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-for-the-vendor-alone")
+    labelling.cascade["embeddings"] |= {"api_key_env": "EMBED_KEY", "extra_headers": {"x-a": KEY}}
+    labelling.server.complaint = lambda model: model == "embedder" and (401, f"Bad key {KEY}")
+    summary = labelling.run()
+    assert summary.outcome == "paused"
+    assert "cascade.embeddings" in summary.reason
+    assert labelling.server.keys == {("large", None), ("embedder", f"Bearer {KEY}")}
+    files = [path for path in labelling.folder.rglob("*") if path.is_file()]
+    assert not [path for path in files if KEY.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize(
+    ("cascade", "settings", "said"),
+    [
+        ({}, {"fields": FIELDS | {"why": {"type": "string"}}}, "booleans, not 'why'"),
+        ({}, {"fields": None}, "picks among labels"),
+        ({"text": "txt"}, {}, "Did you mean 'text'"),
+        ({"text": "id"}, {}, "Name a column of text"),
+        ({"text": None}, {}, "Give either `text`"),
+        ({"recall": {"sale": 0.9}}, {}, "Did you mean 'sales'"),
+        ({"agreement": 95}, {}, "less than 1"),
+        ({"embeddings": "anthropic/any"}, {}, "no embeddings API"),
+        ({"text": None, "embeddings": None, "model": "anthropic/any"}, {}, "no probabilities"),
+    ],
+)
+def test_a_cascade_that_cannot_work_is_refused_at_once(labelling, cascade, settings, said):
+    labelling.cascade |= cascade
+    with pytest.raises(JobError, match=said):
+        labelling.make(**settings)
