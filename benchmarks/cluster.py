@@ -17,7 +17,7 @@ from rowcall.cluster.board import VERSION, Board, Orders, Report, ShardReport
 from rowcall.cluster.broker import Broker
 from rowcall.cluster.quota import QuotaShare
 from rowcall.cluster.staff import SHARD_S
-from rowcall.cluster.watch import poll_s
+from rowcall.cluster.watch import Watch, poll_s
 from rowcall.flow import Channel, Limits
 from rowcall.providers import Model, connect
 from tests.support.cluster import Redis
@@ -26,6 +26,7 @@ from tests.support.rig import Rig
 
 PAGE = CHECKOUT / "docs/cluster.md"
 WORKERS, WORKER_ROWS_PER_S, HUGE_ROWS = 100, 500, 100_000_000
+IDLE_S = 5
 BEATS_PER_S = 5 + 4 / SHARD_S  # a busy worker's, and those that tell of each shard
 
 
@@ -37,9 +38,9 @@ class Cost(NamedTuple):
     redis_commands: float
 
 
-def per_row(rig: Rig, redis: Redis, worker, rows: int, *flags: str) -> Cost:
+def per_row(rig: Rig, redis: Redis, worker, rows: int, latency_s: float, *flags: str) -> Cost:
     """The difference between a small job and a large one, which leaves out starting up."""
-    provider, costs = rig.provider(latency_seconds=0.02, record=False), []
+    provider, costs = rig.provider(latency_seconds=latency_s, record=False), []
 
     def meters() -> list[float]:
         command = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -56,6 +57,19 @@ def per_row(rig: Rig, redis: Redis, worker, rows: int, *flags: str) -> Cost:
         job.verify()
         costs.append([provider.stats.last_reply_at - provider.stats.first_request_at, *spent])
     return Cost(*((large - small) / rows for small, large in zip(*costs, strict=True)))
+
+
+async def without_polling(redis: Redis, cost: Cost) -> Cost:
+    """Take out the reading of reports, which goes by time and not by rows. `upkeep` counts it."""
+    async with Broker(redis.url).session() as client, Watch(Board(client), "run").keeping():
+        await asyncio.sleep(0.5)
+        own, theirs = time.process_time(), _cpu_s(redis)
+        await asyncio.sleep(IDLE_S)
+        own, theirs = time.process_time() - own, _cpu_s(redis) - theirs
+    return cost._replace(
+        command_cpu_s=cost.command_cpu_s - own / IDLE_S * cost.sending_s,
+        redis_cpu_s=cost.redis_cpu_s - theirs / IDLE_S * cost.sending_s,
+    )
 
 
 async def upkeep(redis: Redis) -> tuple[float, float]:
@@ -124,12 +138,11 @@ def main(rows: int, dry: bool) -> None:
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
         redis = Redis(rig)
         worker = redis.worker().ready()
-        local, fast = (
-            per_row(rig, redis, worker, rows),
-            per_row(rig, redis, worker, rows, *redis.flags),
-        )
-        pace = ("--set", f"limits.rpm={WORKER_ROWS_PER_S * 60}")
-        paced = per_row(rig, redis, worker, rows // 5, *redis.flags, *pace)
+        local = per_row(rig, redis, worker, rows, 0.02)
+        fast = per_row(rig, redis, worker, rows, 0.02, *redis.flags)
+        pace = ("--set", f"limits.rpm={WORKER_ROWS_PER_S * 60}", "--set", "limits.concurrency=1000")
+        paced = per_row(rig, redis, worker, rows // 3, 1.0, *redis.flags, *pace)
+        paced = asyncio.run(without_polling(redis, paced))
         text = describe(local, fast, paced, asyncio.run(upkeep(redis)))
     click.echo(text)
     if not dry:

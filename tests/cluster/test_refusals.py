@@ -39,7 +39,7 @@ def test_a_worker_sends_only_the_variables_that_its_operator_allows(redis, provi
 
 def test_a_worker_imports_a_jobs_code_only_with_allow_code(rig, redis, provider, job):
     marked = "open('imported', 'w').close()\n"
-    (rig.folder / "rules.py").write_text(marked + "def check(answer):\n    return None\n")
+    (rig.folder / "rules.py").write_text(marked + "def check(answer, row):\n    return None\n")
     (rig.folder / "uvloop.py").write_text(marked)  # named like something that a worker imports
     job.edit(validators=["rules:check"])
     redis.worker().ready()

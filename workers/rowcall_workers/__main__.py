@@ -2,4 +2,7 @@
 
 from rowcall_workers import app
 
-app.worker_main(["--quiet", "worker"])
+# Gossip grows with the square of the workers, and leaves a queue in Redis for each that dies.
+app.worker_main(
+    ["--quiet", "worker", "--without-gossip", "--without-mingle", "--without-heartbeat"]
+)

@@ -13,7 +13,9 @@ from redis.asyncio import Redis
 from rowcall.cluster.files import ShardFiles
 from rowcall.storage import Location, Record
 
-_GATHER_S = 0.004  # replies that arrive together share one round trip
+# Replies that arrive together share one round trip. Each holds its slot meanwhile, so the wait is a
+# small part of the time that a request takes.
+_GATHER_SHARE, _LEAST_GATHER_S, _MOST_GATHER_S = 0.02, 0.004, 0.05
 _RETRY_S = 0.2
 _KEEP_S = 30 * 86_400  # for a run that nobody resumes
 
@@ -29,7 +31,7 @@ class RedisJournal:
     async def append(self, record: Record) -> None:
         """Without Redis this holds the row's slot, so no more is bought than can be lost."""
         self._lines.append(record.line())
-        self._next_push = self._next_push or asyncio.create_task(self._keep())
+        self._next_push = self._next_push or asyncio.create_task(self._keep(record.elapsed))
         await self._next_push
 
     async def seal(self, files: ShardFiles) -> None:
@@ -37,8 +39,8 @@ class RedisJournal:
         with suppress(RedisError):
             await self._redis.delete(_key(self._shard))
 
-    async def _keep(self) -> None:
-        await asyncio.sleep(_GATHER_S)
+    async def _keep(self, request_s: float) -> None:
+        await asyncio.sleep(min(max(_GATHER_SHARE * request_s, _LEAST_GATHER_S), _MOST_GATHER_S))
         async with self._pushing:
             self._next_push = None
             due = len(self._lines)
