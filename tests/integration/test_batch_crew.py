@@ -3,18 +3,22 @@
 import asyncio
 import json
 from collections import Counter
+from itertools import count
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
 
-from rowcall.engine import LocalCrew, Row
-from rowcall.engine.batch import backlog, outstanding, with_batches
+from rowcall.engine import Account, LocalCrew, Row
+from rowcall.engine.batch import backlog, outstanding, watch, with_batches
+from rowcall.engine.batch.orders import Orders
+from rowcall.engine.row import FileRef
 from rowcall.errors import JobError, Paused
 from rowcall.job import Job
 from rowcall.providers.batch.openai import OpenAIBatches
 from rowcall.storage import Ledger, Location
-from tests.support.acts import RIGHT, TOO_LONG, says
-from tests.support.batches import UNRUN, VENDORS, Batches, Refuse
+from tests.support.acts import INVALID, RIGHT, SERVER_ERROR, TOO_LONG, says
+from tests.support.batches import MISSING, UNRUN, VENDORS, Batches, Refuse
 from tests.support.fake import answer
 from tests.support.job import KEY, KEY_VARIABLE, SCHEMA, model_at
 
@@ -33,12 +37,18 @@ def ledger(tmp_path):
     return Ledger(Location(str(tmp_path)))
 
 
+@pytest.fixture
+def short_doubts(monkeypatch):
+    """An hour passes between two looks for a batch that may not exist."""
+    monkeypatch.setattr(watch, "time", SimpleNamespace(monotonic=count(step=3600).__next__))
+
+
 def job_at(fake, vendor="openai", **settings):
     plain = {"input": "in", "output": "out", "prompt": "{{ text }}", "schema": SCHEMA}
     return Job(**plain | {"model": model_at(fake, vendor), "mode": "batch"} | settings)
 
 
-def work(job, ledger, *stages, crew=None):
+def work(job, ledger, *stages, crew=None, account=None):
     """Put one crew to work on each list of rows in turn, and return its tally."""
     crew = crew or with_batches(LocalCrew(), job)
 
@@ -47,7 +57,7 @@ def work(job, ledger, *stages, crew=None):
 
     async def run():
         for rows in stages or [ROWS]:
-            await crew.work(job, "settings", ledger, given(rows))
+            await crew.work(job, "settings", ledger, given(rows), account)
 
     asyncio.run(run())
     return crew.tally
@@ -81,6 +91,91 @@ def test_no_batch_passes_the_vendors_limits(fake, ledger, monkeypatch, limit):
     assert max(sizes) <= most < sum(sizes)
     assert fake.submitted == Counter(range(10))
     assert answers(ledger) == ALL_RIGHT
+
+
+@pytest.mark.parametrize(
+    ("vendor", "limit"),
+    [
+        ("openai", {"queue_tokens": 400}),
+        ("anthropic", {"queue_requests": 6}),
+        ("anthropic", {"max_bytes": 5000}),
+    ],
+)
+def test_batches_shrink_to_a_limit_that_only_a_refusal_shows(fake, ledger, vendor, limit):
+    vars(fake).update(limit)
+
+    work(job_at(fake, vendor), ledger)
+
+    assert answers(ledger) == ALL_RIGHT
+    assert fake.submitted == Counter(range(10))
+    assert 1 < len(fake.accepted) < 6
+
+
+@pytest.mark.parametrize("vendor", VENDORS)
+@pytest.mark.usefixtures("short_doubts")
+def test_a_create_call_that_goes_wrong_never_buys_a_batch_twice(fake, ledger, vendor):
+    fake.scripts = {1: [SERVER_ERROR, RIGHT]}
+    fake.lost_creates = ["request", "reply", 502]
+
+    work(job_at(fake, vendor), ledger)
+
+    assert answers(ledger) == ALL_RIGHT
+    assert [batch.rows for batch in fake.batches] == [list(range(10)), [1]]
+
+
+class Died(BaseException):
+    """Nothing in the product catches it."""
+
+
+@pytest.mark.usefixtures("short_doubts")
+def test_dying_before_each_change_to_a_file_loses_nothing_and_counts_nothing_twice(
+    fake, tmp_path, monkeypatch
+):
+    job, changes_left = job_at(fake, budget={"tokens": 10**6}), 0
+
+    def mortal(change):
+        def act(file):
+            nonlocal changes_left
+            if (changes_left := changes_left - 1) == 0:
+                raise Died
+            return change(file)
+
+        return act
+
+    def run(ledger):
+        due = [row for row in ROWS if not ledger.segments() or row.number not in answers(ledger)]
+        account = Account(job.budget, ledger.root / "budget" / "main.json")
+        work(job, ledger, due, account=account)
+        return account.spent
+
+    for name in ("replacing", "delete"):
+        monkeypatch.setattr(Location, name, mortal(getattr(Location, name)))
+    fake.scripts = {1: [INVALID, RIGHT]}
+    # The first batch's whole life, and the second's up to its budget.
+    for changes_left in range(1, 13):
+        ledger = Ledger(Location(str(tmp_path / str(changes_left))))
+        for book in (fake.batches, fake.tries, fake.tokens):
+            book.clear()
+        with pytest.raises(Died):
+            run(ledger)
+
+        assert run(ledger) == fake.tokens.total()
+        assert answers(ledger) == ALL_RIGHT
+        assert [batch.rows for batch in fake.batches] == [list(range(10)), [1]]
+        recorded = pa.concat_tables(ledger.read())["input_tokens"].to_pylist()
+        assert sum(recorded) == fake.tokens["input"]
+
+
+def test_a_row_whose_line_is_missing_is_asked_again_and_counts_at_its_worst(fake, ledger):
+    fake.scripts = {7: [MISSING, RIGHT]}
+    job = job_at(fake, budget={"tokens": 10**6})
+    account = Account(job.budget, ledger.root / "budget" / "main.json")
+
+    work(job, ledger, account=account)
+
+    assert answers(ledger) == ALL_RIGHT
+    assert fake.batches[1].rows == [7]
+    assert account.spent > fake.tokens.total()
 
 
 def test_a_row_too_large_for_any_batch_fails_unsent(fake, ledger, monkeypatch):
@@ -123,6 +218,22 @@ def test_an_answer_may_hold_any_line_separator(fake, ledger, vendor):
 
     assert tally.ok == 1
     assert next(ledger.read())["response"].to_pylist() == ["one\u2028two\x85three\nfour"]
+
+
+def test_an_attachment_goes_with_each_round_but_is_not_stored(fake, ledger):
+    fake.scripts = {0: [INVALID, RIGHT]}
+    file = FileRef("digest", "text/plain", "note.txt", 0, data=b"What the note says")
+    job, rows = job_at(fake), [ROWS[0]._replace(files=[file])]
+    crew = with_batches(LocalCrew(), job)
+    fake.at_call = lambda name, done: name == "create" and crew.stop()
+    work(job, ledger, rows, crew=crew)
+    [order] = Orders(ledger).outstanding()
+    assert next(Orders(ledger).entries(order))[0].row.files == [file._replace(data=None)]
+
+    work(job, ledger, rows)
+
+    assert answers(ledger) == {0: answer(0)}
+    assert [file.data in sent for sent in fake.files.values()] == [True, True]
 
 
 def not_seven(answer, row):

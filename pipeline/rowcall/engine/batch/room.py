@@ -32,5 +32,5 @@ class Room:
 
     def freed(self) -> None:
         """One of our batches has run. Whatever else was in the way may have gone too."""
-        self.tokens = min(self.tokens * 1.25, self.limit * _MARGIN)
+        self.tokens = min(self.tokens * 2, self.limit * _MARGIN)
         self.not_before, self._wait_s, self.refused_since = 0.0, 0.25, None

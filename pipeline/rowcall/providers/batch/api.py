@@ -11,7 +11,7 @@ from typing import IO, Any, ClassVar, NamedTuple
 import httpx
 import orjson
 
-from rowcall.errors import Failure, Kind, Paused, Throttled
+from rowcall.errors import Failure, JobError, Kind, Paused, Throttled
 from rowcall.providers import addresses
 from rowcall.providers.content import Json, parse
 from rowcall.providers.exchange import Unreachable
@@ -73,14 +73,22 @@ class BatchApi(ABC):
     max_bytes: ClassVar[int]
 
     def __init__(self, wire: Wire, base_url: str, *, timeout_s: float) -> None:
-        self.wire, self._base_url = wire, base_url
-        self._client = httpx.AsyncClient(
-            headers={k: v for k, v in wire.headers().items() if k != "content-type"},
-            timeout=httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S),
-            mounts={"all://*" + httpx.URL(base_url).host: None}
-            if addresses.is_loopback(base_url)
-            else None,
-        )
+        url = httpx.URL(base_url)
+        # Without its login, since httpx logs the address of every request.
+        self.wire, self._base_url = wire, str(url.copy_with(username="", password=""))
+        try:
+            self._client = httpx.AsyncClient(
+                auth=(url.username, url.password) if url.userinfo else None,
+                headers={k: v for k, v in wire.headers().items() if k != "content-type"},
+                timeout=httpx.Timeout(timeout_s, connect=_CONNECT_TIMEOUT_S),
+                # A transport of our own is never sent through a proxy.
+                transport=httpx.AsyncHTTPTransport() if addresses.is_loopback(base_url) else None,
+            )
+        except (OSError, ValueError, ImportError) as error:
+            raise JobError(
+                f"Cannot set up a connection to {wire.address} ({type(error).__name__}). Check "
+                "SSL_CERT_FILE, and that HTTPS_PROXY and ALL_PROXY name an HTTP proxy, if set."
+            ) from None
 
     @abstractmethod
     def entry(self, name: str, body: bytes) -> bytes:
