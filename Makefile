@@ -22,8 +22,8 @@ lint: .venv/has-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The real servers that the tests run, and a tiny chat model for them to serve.
-tools: .venv/has-dev .tools/has-programs .tools/has-model
+# The real servers that the tests run, a tiny chat model for them to serve, and a browser.
+tools: .venv/has-dev .tools/has-programs .tools/has-model .tools/has-browser
 
 # Pin what pyproject.toml asks for. Existing pins stay, unless ARGS=--upgrade.
 constraints: | $(UV)
@@ -48,4 +48,8 @@ $(UV):
 
 .tools/has-model: tests/support/model_servers.py .tools/has-programs
 	$(BIN)/python -m tests.support.model_servers
+	@touch $@
+
+.tools/has-browser: | .tools/has-programs
+	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium --only-shell
 	@touch $@

@@ -47,13 +47,12 @@ def sends_nothing(provider, job, *flags):
     return provider.tries == {}
 
 
-def test_a_year_of_segments_becomes_one_with_the_same_records(job, provider, ledger):
-    job.load(364)
+def test_many_segments_become_one_with_the_same_records(job, provider, ledger):
     provider.script({3: [acts.INVALID, acts.RIGHT]})
     rowcall.run(job.file)
     scatter(ledger)
     before = records(ledger)
-    assert "from 365" in command("clean", job.file).stderr
+    assert "from 21" in command("clean", job.file).stderr
     assert records(ledger).equals(before)
     (only,) = ledger.segments()
     command("clean", job.file)

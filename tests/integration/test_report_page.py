@@ -112,7 +112,7 @@ def test_speed_is_that_of_the_latest_night(output, tmp_path):
     )
     copy = grown(output, tmp_path, _answered_at=at, _elapsed=(n % 100 + 1) / 100)
     found = timeline(Published.find(str(copy.folder)))
-    assert found.began == datetime(2027, 1, 3, tzinfo=UTC) + timedelta(seconds=600)
+    assert found.began == datetime(2027, 1, 3, tzinfo=UTC) + timedelta(seconds=599.99)
     assert found.rows == 30_000
     assert found.rates == pytest.approx([100] * 60, rel=0.01)
     assert found.medians_s == pytest.approx([0.5] * 60, rel=0.03)

@@ -14,6 +14,10 @@ SHADES = 8
 _MATRIX_LABELS = 16
 
 
+def quarters(top: float) -> list[float]:
+    return [top * n / 4 for n in range(5)]
+
+
 def axis_top(values: Sequence[float | None]) -> float:
     """The least round number that is above them all, and has round quarters."""
     if not (highest := max(filter(None, values), default=0)):

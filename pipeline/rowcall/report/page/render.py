@@ -65,11 +65,12 @@ def _environment() -> Environment:
     )
     environment.globals |= {
         "axis_top": charts.axis_top,
+        "quarters": charts.quarters,
         "polyline": charts.polyline,
         "matrix": charts.matrix,
     }
     environment.filters |= {
-        "text": lambda value, width=_TEXT_CHARS: one_line(value, width),
+        "text": _text,
         "number": "{:,}".format,
         "percent": _percent,
         "figure": _figure,
@@ -81,6 +82,10 @@ def _environment() -> Environment:
 
 def _hash(source: str) -> str:
     return f"'sha256-{b64encode(sha256(source.encode()).digest()).decode()}'"
+
+
+def _text(value: object, width: int = _TEXT_CHARS) -> str:
+    return one_line(value, width)
 
 
 def _percent(share: float) -> str:

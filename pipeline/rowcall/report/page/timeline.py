@@ -35,14 +35,16 @@ def timeline(published: Published) -> Timeline | None:
     if (stretch := _latest_stretch(published)) is None:
         return None
     first, last, rows = stretch
-    steps, seconds = min(_MOST_STEPS, max(rows // _ROWS_PER_STEP, 1)), max(last - first, 1e-3)
+    starts = ((at - elapsed)[at >= first].min(initial=first) for at, elapsed in _endings(published))
+    began = float(min(starts))
+    steps, seconds = min(_MOST_STEPS, max(rows // _ROWS_PER_STEP, 1)), max(last - began, 1e-3)
     counts = np.zeros((steps, len(_LATENCIES_S)), np.int64)
     for at, elapsed in _endings(published):
         at, elapsed = at[at >= first], elapsed[at >= first]
-        step = ((at - first) / seconds * steps).astype(int).clip(max=steps - 1)
+        step = ((at - began) / seconds * steps).astype(int).clip(max=steps - 1)
         np.add.at(counts, (step, np.searchsorted(_LATENCIES_S[:-1], elapsed)), 1)
     return Timeline(
-        datetime.fromtimestamp(first, UTC),
+        datetime.fromtimestamp(began, UTC),
         seconds,
         rows,
         (counts.sum(axis=1) * steps / seconds).tolist(),
@@ -60,7 +62,7 @@ def _endings(published: Published) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 def _latest_stretch(published: Published) -> tuple[float, float, int] | None:
-    """Its first and last moment, and its rows."""
+    """When its first and its last row ended, and how many did."""
     minutes: dict[int, tuple[float, float, int]] = {}
     for at, _ in _endings(published):
         at.sort()
