@@ -30,11 +30,16 @@ def dedicate_process() -> None:
     """For a process that is all rowcall's, once its imports are done."""
     gc.freeze()
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    if "pandas" not in sys.modules:
-        # pyarrow imports pandas, if it is installed, to see whether its first list is a Series.
-        # That takes half a second, so we let it look while pandas is hidden.
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        try:
-            pa.array([])
-        finally:
-            del sys.modules["pandas"]
+    # pyarrow imports pandas, if it is installed, to see whether its first list is a Series. That
+    # takes half a second, so we let it look while pandas is hidden.
+    sys.meta_path.insert(0, hiding := _HidePandas())
+    try:
+        pa.array([])
+    finally:
+        sys.meta_path.remove(hiding)
+
+
+class _HidePandas:
+    def find_spec(self, fullname: str, path: object, target: object = None) -> None:
+        if fullname == "pandas":
+            raise ModuleNotFoundError(fullname)
