@@ -145,3 +145,21 @@ def test_a_real_server_answers_a_pack(run):
         table = run(texts, pack=3, model=model, fields={"team": ["billing", "bug"]}).table
     assert set(table["team"]) <= {"billing", "bug"}
     assert table["_status"].to_list() == ["ok"] * 3
+
+
+def test_rare_bad_rows_do_not_shrink_the_packs_of_the_others(run, vendor):
+    def chokes(answers):
+        bad = any(item["answer"]["n"] % 500 == 0 for item in answers)
+        return Say("filtered", status=400) if bad else answers
+
+    vendor.script = model_that(chokes)
+    assert run(2000, pack=20, limits={"concurrency": 1}).summary.ok == 2000
+    assert len(vendor.requests) == 100 + 4 * 20
+
+
+@pytest.mark.parametrize(
+    "setting", [{"validation": False}, {"model": "local/minilm", "fields": {"n": ["a", "b"]}}]
+)
+def test_what_a_pack_could_not_honour_is_refused(run, setting):
+    with pytest.raises(rowcall.JobError, match="need a request each"):
+        run(4, pack=2, **setting)

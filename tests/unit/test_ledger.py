@@ -14,7 +14,7 @@ from rowcall.engine.seen import Seen
 from rowcall.errors import JobError, Kind, Paused
 from rowcall.storage import ANSWERED, FAILED, ID, UNASKED, Index, Ledger, Location, Record, outcomes
 from rowcall.storage.records import from_lines
-from rowcall.storage.tables import regroup
+from rowcall.storage.tables import heavy_row_bytes, regroup
 
 seeded = settings(derandomize=True, max_examples=80, deadline=None, database=None)
 # Ids that end in zero bytes are the ones that numpy's byte strings are apt to get wrong.
@@ -125,3 +125,10 @@ def test_regrouping_keeps_every_row_in_order(sizes, rows):
     regrouped = list(regroup(tables, rows))
     assert [n for table in regrouped for n in table["n"].to_pylist()] == list(range(sum(sizes)))
     assert all(len(table) == rows for table in regrouped[:-1])
+
+
+def test_one_huge_record_does_not_make_every_chunk_tiny_but_many_do():
+    light, huge = [(4 << 20, 10_000)] * 100, (1 << 20, 1)
+    assert heavy_row_bytes([*light, huge]) < 500
+    assert heavy_row_bytes([*light, *[huge] * 20]) == 1 << 20
+    assert heavy_row_bytes([]) == 0

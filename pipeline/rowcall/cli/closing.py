@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import shlex
 import sys
-from operator import attrgetter
 
 import click
 from click.core import ParameterSource
@@ -18,12 +17,16 @@ from rich.text import Text
 from rowcall import providers
 from rowcall.engine import Run, Summary
 from rowcall.engine.batch import outstanding
+from rowcall.engine.retry import FIXED_IN_RETRY
 from rowcall.engine.summary import Packing
 from rowcall.errors import JobError, Kind
 from rowcall.job import Job, JobFile, cells
 from rowcall.report.terminal import dollars, one_line, say
 
 _PREVIEW_ROWS = 10
+_LOGIN = re.compile(r"(?<=://)([^\s:/@]*:)?[^\s/]*@")
+_MODEL_SETTING = re.compile(r"(--set=)?(model|fallback|cascade)\b[^=]*=")
+_SECRET = re.compile(r"extra_headers|api.?key\b|secret|password|authorization|token\b|\?\w+=", re.I)
 
 
 def report(summary: Summary, run: Run, file: JobFile) -> None:
@@ -95,23 +98,27 @@ def _preview(run: Run) -> None:
 def _next_step(summary: Summary, run: Run, file: JobFile) -> str | None:
     context = click.get_current_context()
     if summary.outcome in ("paused", "interrupted"):
-        return f"To resume: {_command(*sys.argv[1:])}"
+        # With --tick, the budget would start afresh.
+        return f"To resume: {_command(*(word for word in sys.argv[1:] if word != '--tick'))}"
     given = context.params
     flagged = context.get_parameter_source("broker") is ParameterSource.COMMANDLINE
     job = [str(file.path), *(["--broker", given["broker"]] if flagged else [])]
+    job += ["--allow-code"] * bool(run.job.code and given["allow_code"])
     where = [*job, *(["--as", run.published.name] if run.published.name else [])]
     sets = [word for override in given["overrides"] for word in ("--set", override)]
     if given.get("sample"):
-        return f"To run all rows, keeping these answers: {_command('run', *job, *sets)}"
+        whole = _command("run", *(where if given["name"] else job), *sets)
+        return f"To run all rows, keeping these answers: {whole}"
     if summary.pending:
         return f"To send the pending rows: {_command('run', *where)}"
     kinds = set(summary.failures) - {Kind.INPUT}
     if not kinds:
         return "Fix those rows or the prompt, and run again." if summary.failed else None
-    if context.info_name == "run" and sets and _moves_answers(run.job, file):
-        return (
-            f"To retry, move the --set values into the job file. Then: {_command('retry', *where)}"
-        )
+    if context.info_name == "run" and sets:
+        if _moves_answers(run.job, file):
+            retry = _command("retry", *where)
+            return f"To retry, move the --set values into the job file. Then: {retry}"
+        where += sets  # such as an address or a budget, which the retry needs as much
     if Kind.TRUNCATED in kinds:
         cap = providers.effective_settings(run.asked.model).get("max_tokens") or 1024
         where += ["--set", f"model.max_tokens={cap * 4}"]
@@ -124,11 +131,17 @@ def _moves_answers(job: Job, file: JobFile) -> bool:
         plain = file.job()
     except JobError:
         return True
-    return any(
-        facet(job) != facet(plain)
-        for facet in (Job.identity, attrgetter("prompt", "input", "output"))
+    return job.identity() != plain.identity() or any(
+        getattr(job, name) != getattr(plain, name) for name in ("prompt", "dedupe", *FIXED_IN_RETRY)
     )
 
 
 def _command(*words: str) -> str:
-    return re.sub(r"(rediss?://)\S*@", r"\1:PASSWORD@", shlex.join(["rowcall", *words]))
+    return shlex.join(["rowcall", *map(_without_secrets, words)])
+
+
+def _without_secrets(word: str) -> str:
+    """What is shown ends up in logs, though the user typed it."""
+    if (setting := _MODEL_SETTING.match(word)) and _SECRET.search(word):
+        return f"{setting[0]}[hidden]"
+    return _LOGIN.sub(r"\1PASSWORD@", word)

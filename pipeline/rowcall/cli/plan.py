@@ -108,7 +108,7 @@ def _bill(found: Estimate, job: Job) -> Iterator[str]:
     else:
         span = f" ({' to '.join(map(dollars, found.cost_interval))})" if found.cost_interval else ""
         yield f"Cost:     {dollars(found.cost)}{span}"
-    if job.cascade or job.pack != 1:
+    if job.cascade or (job.pack != 1 and not found.measured_rows):
         yield "          These are for one request a row. `cascade` and `pack` lower them."
     if job.budget:
         expected = job.budget.amount(Usage(found.tokens, cost_usd=found.cost)) or 0

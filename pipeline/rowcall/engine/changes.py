@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rowcall.engine.identify import NO_ID, Reader
+from rowcall.engine.identify import NO_ID, Reader, Recipe
 from rowcall.errors import JobError
 from rowcall.job import Job, digest
 from rowcall.storage import ANSWERED, ID, Index, Ledger
 
 _ASK_PAST_ROWS = 10_000
+_IDS_AT_A_TIME = 1 << 20
 MAIN = "_main"  # a variant's name cannot start with an underscore
 
 
@@ -37,53 +39,59 @@ class LastRun:
         self._ledger, self._name = ledger, name or MAIN
         self._note = ledger.note("asked", self._name) or ledger.note("asked", MAIN)
 
-    def changed_settings(self, job: Job) -> list[str]:
-        """The settings, other than the prompt, that now give rows other ids."""
-        if self._note is None or self._note["salt"] == digest(job.identity()).hex():
+    def edits(self, job: Job, reader: Reader) -> list[str]:
+        """The settings that may now give rows other ids."""
+        if self._note is None:
             return []
-        return list(_differences(self._note["identity"], _hashes(job.identity())))
+        old, new = Recipe.model_validate(self._note), reader.recipe
+        edits = self._changed_identity(job)
+        differs = {
+            "prompt": old.prompt != new.prompt,
+            "attach": [a.column for a in old.attach] != [a.column for a in new.attach],
+            "dedupe": old.dedupe and not new.dedupe,
+        }
+        edits += [setting for setting, changed in differs.items() if changed]
+        return edits or ["validator_columns"] * (old.validated != new.validated)
 
-    def require_same(self, job: Job) -> None:
-        if changed := self.changed_settings(job):
+    def answered(self, reader: Reader, index: Index) -> np.ndarray:
+        """For each row, whether it has an answer under the settings of the last run."""
+        old = Recipe.model_validate(self._note)
+        # If its columns or folders have been renamed since, today's are the best guess.
+        for renamed in ((), ("prompt",), ("attach",), ("prompt", "attach", "validated")):
+            guess = old.model_copy(update={name: getattr(reader.recipe, name) for name in renamed})
+            with suppress(JobError):
+                reader = Reader(guess, reader.source, self._ledger)
+                break
+        return _for_each_row(reader, lambda ids: index.standing(ids) == ANSWERED)
+
+    def change(self, job: Job, reader: Reader, index: Index) -> Change | None:
+        """Count the cost of any change, which takes two passes over the input."""
+        if not (settings := self.edits(job, reader)):
+            return None
+        answered = self.answered(reader, index)
+        due = _for_each_row(reader, lambda ids: (index.standing(ids) < ANSWERED) & (ids != NO_ID))
+        rows = int((answered & due).sum())
+        return Change(settings, rows) if rows else None
+
+    def require_same(self, job: Job, reader: Reader, index: Index) -> None:
+        """A retry under other ids would find no failed row, and publish every row as pending."""
+        changed = self._changed_identity(job)
+        if not changed and (change := self.change(job, reader, index)):
+            changed = change.settings
+        if changed:
             raise JobError(
                 f"{' and '.join(changed)} changed since the last run, so its failed rows are not "
                 "this job's. Restore the job file and pass the change with --set, "
                 "or use `rowcall run` to ask every row anew."
             )
 
-    def edits(self, job: Job) -> list[str]:
-        reworded = self._note is not None and self._note["prompt"] != job.prompt
-        return self.changed_settings(job) + ["prompt"] * reworded
-
-    def answered(self, reader: Reader, index: Index) -> Iterator[np.ndarray]:
-        """Batch by batch, which rows have an answer under the settings of the last run."""
-        prompt = self._note["prompt"]
-        try:
-            reader.columns_of(prompt)
-        except JobError:
-            prompt = reader.job.prompt  # its columns were renamed, so this is the best guess
-        for batch in reader.batches(prompt, bytes.fromhex(self._note["salt"])):
-            yield index.standing(batch.ids) == ANSWERED
-
-    def change(self, reader: Reader, index: Index) -> Change | None:
-        """Count the cost of any change, which takes a pass over the input."""
-        if not (settings := self.edits(reader.job)):
-            return None
-        rows = 0
-        for answered, now in zip(self.answered(reader, index), reader.batches(), strict=True):
-            rows += int(
-                (answered & (index.standing(now.ids) < ANSWERED) & (now.ids != NO_ID)).sum()
-            )
-        return Change(settings, rows) if rows else None
-
-    def remember(self, job: Job) -> None:
-        identity = job.identity()
-        note = {"salt": digest(identity).hex(), "identity": _hashes(identity), "prompt": job.prompt}
+    def remember(self, job: Job, reader: Reader) -> None:
+        note = reader.recipe.model_dump(mode="json") | {"identity": _hashes(job.identity())}
         self._ledger.set_note("asked", self._name, note)
 
-    def dropped(self, job: Job, ids: np.ndarray) -> int:
+    def dropped(self, reader: Reader, ids: np.ndarray) -> int:
         """How many rows of the last results are not among `ids`, which are noted for next time."""
-        asked = digest({"identity": job.identity(), "prompt": job.prompt})
+        asked = digest(reader.recipe.model_dump(exclude={"attach": {"__all__": {"folder"}}}))
         file = self._ledger.root / "published" / f"{self._name}.ids"
         stored = file.read_bytes() if file.exists() else asked
         before, now = np.frombuffer(stored, ID, offset=len(asked)), np.sort(ids)
@@ -93,8 +101,23 @@ class LastRun:
         # Under other settings all ids differ, and only the number of rows can be compared.
         if not stored.startswith(asked) or not len(now):
             return max(0, len(before) - len(now))
-        places = np.searchsorted(now, before).clip(max=len(now) - 1)
-        return int(((now[places] != before) & (before != NO_ID)).sum())
+        gone = 0
+        for some in np.array_split(before, len(before) // _IDS_AT_A_TIME + 1):
+            places = np.searchsorted(now, some).clip(max=len(now) - 1)
+            gone += int(((now[places] != some) & (some != NO_ID)).sum())
+        return gone
+
+    def _changed_identity(self, job: Job) -> list[str]:
+        new = _hashes(job.identity())
+        old = self._note["identity"] if self._note else new
+        return [name for name in old | new if old.get(name) != new.get(name)]
+
+
+def _for_each_row(reader: Reader, test: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    found = np.concatenate([np.empty(0, bool), *(test(batch.ids) for batch in reader.batches())])
+    if len(found) != reader.source.rows:
+        raise JobError("The input changed while it was being read. Run again.")
+    return found
 
 
 def _hashes(settings: dict[str, Any]) -> dict[str, str]:
@@ -102,7 +125,3 @@ def _hashes(settings: dict[str, Any]) -> dict[str, str]:
     flat = {f"model.{name}": value for name, value in settings["model"].items()}
     flat |= {name: value for name, value in settings.items() if name != "model"}
     return {name: digest({name: value}).hex()[:16] for name, value in flat.items()}
-
-
-def _differences(old: dict[str, str], new: dict[str, str]) -> Iterator[str]:
-    return (name for name in old | new if old.get(name) != new.get(name))

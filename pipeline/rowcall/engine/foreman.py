@@ -10,7 +10,7 @@ from rowcall.engine.budget import Account
 from rowcall.engine.crew import Crew
 from rowcall.engine.process import collecting_rarely
 from rowcall.engine.row import Row
-from rowcall.errors import JobError, Paused
+from rowcall.errors import Paused, RowcallError
 from rowcall.flow import Stopped
 from rowcall.job import Job, digest
 from rowcall.storage import Ledger
@@ -81,8 +81,9 @@ class Foreman:
         while not self.stopped:
             try:
                 rows = await asyncio.to_thread(next_rows)
-            except JobError as broken:
-                self.paused = Paused(str(broken))
+            except Exception as error:  # raising it would cancel the requests in flight
+                known = isinstance(error, RowcallError)
+                self.paused = Paused(str(error) if known else f"Cannot read the input: {error!r}")
                 return
             if rows is None:
                 return

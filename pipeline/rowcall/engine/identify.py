@@ -15,12 +15,14 @@ from typing import NamedTuple
 import numpy as np
 import orjson
 import pyarrow as pa
+from pydantic import BaseModel
 
 from rowcall.engine.attachments import Attacher
+from rowcall.engine.columns import require_columns
 from rowcall.engine.row import FileRef
 from rowcall.engine.seen import Seen
 from rowcall.errors import Failure, JobError, Kind
-from rowcall.job import Attach, Job, Template, digest
+from rowcall.job import Attach, Job, Template, digest, python_values
 from rowcall.storage import ID, ID_BYTES, ROW_FAULT, ROW_INDEX, Ledger, Source, rows_per_chunk
 
 NO_ID = bytes(ID_BYTES)  # for a row that cannot be asked
@@ -44,43 +46,61 @@ class Identified(NamedTuple):
     repeats: np.ndarray  # whether an equal row came before, unless the job dedupes
 
 
-class Reader:
-    """Reads a job's input as rows to ask. Making one checks the job against the input's columns."""
+class Recipe(BaseModel):
+    """All that ids are made of, beside the input. It is kept, to tell what a change will cost."""
 
-    def __init__(self, job: Job, source: Source, ledger: Ledger) -> None:
-        self.job, self.source = job, source
+    salt: str  # the digest of the job's identity, in hex
+    prompt: str
+    validated: list[str] = []
+    attach: list[Attach] = []
+    dedupe: bool = False
+
+    @classmethod
+    def of(cls, job: Job, source: Source) -> Recipe:
         folder = source.files_folder
-        attach = job.attach or ([Attach(column="path", folder=folder.url)] if folder else [])
-        if attach and job.pack != 1:
-            raise JobError("Rows with files need a request each. Remove `pack`.", "pack")
-        self._attacher = Attacher(attach, source.schema, ledger) if attach else None
-        self._validated = job.validated_columns(source.schema.names)
-        self.prompted = self.columns_of(job.prompt)
-
-    def columns_of(self, prompt: str) -> list[str]:
-        """Raises JobError if the prompt does not fit the input."""
-        return self._template(prompt).columns(self.source.schema.names)
-
-    def batches(self, prompt: str | None = None, salt: bytes | None = None) -> Iterator[Identified]:
-        """By default, under the job's own prompt and identity."""
-        template, salt = (
-            self._template(prompt or self.job.prompt),
-            salt or digest(self.job.identity()),
+        return cls(
+            salt=digest(job.identity()).hex(),
+            prompt=job.prompt,
+            validated=job.validated_columns(source.schema.names),
+            attach=job.attach or ([Attach(column="path", folder=folder.url)] if folder else []),
+            dedupe=job.dedupe,
         )
-        prompted, seen = template.columns(self.source.schema.names), Seen()
+
+
+class Reader:
+    """Reads an input as rows to ask. Making one raises JobError if the recipe does not fit it."""
+
+    def __init__(self, recipe: Recipe, source: Source, ledger: Ledger) -> None:
+        self.recipe, self.source = recipe, source
+        require_columns(recipe.validated, source.schema, "validator_columns")
+        self._attacher = Attacher(recipe.attach, source.schema, ledger) if recipe.attach else None
+        self.prompted = self._template(recipe.prompt).columns(source.schema.names)
+
+    def check(self, job: Job) -> None:
+        """Raise JobError if the rows cannot be asked as this job says."""
+        if self._attacher and job.pack != 1:
+            raise JobError("Rows with files need a request each. Remove `pack`.", "pack")
+        self._template(job.prompt).columns(self.source.schema.names)
+        job.check_system(self.source.schema.names)
+
+    def batches(self, prompt: str | None = None) -> Iterator[Identified]:
+        """By default, under the recipe's own prompt."""
+        template, validated = self._template(prompt or self.recipe.prompt), self.recipe.validated
+        prompted = template.columns(self.source.schema.names)
+        salt, seen = bytes.fromhex(self.recipe.salt), Seen()
         attached = self._attacher.columns if self._attacher else []
-        columns = list(dict.fromkeys([*prompted, *self._validated, *attached, ROW_FAULT]))
+        columns = list(dict.fromkeys([*prompted, *validated, *attached, ROW_FAULT]))
         most = _BATCH_ROWS_WITH_FILES if attached else _BATCH_ROWS
         for table in self.source.batches(columns, rows_per_chunk(self.source.row_bytes, most)):
             prompts = template.render_all(table.select(prompted))
-            extras = self._extras(table, prompts) if self._validated or attached else None
+            extras = self._extras(table, prompts) if validated or attached else None
             if (faults := table[ROW_FAULT]).null_count < len(table):
                 pairs = zip(faults.to_pylist(), prompts, strict=True)
                 prompts = [Failure(Kind.INPUT, fault) if fault else text for fault, text in pairs]
             fingerprints = _fingerprints(salt, prompts, extras)
             halves = np.frombuffer(fingerprints, "<u8").reshape(-1, 2)
             ordinals = np.zeros(len(table), np.uint64)
-            if not self.job.dedupe:
+            if not self.recipe.dedupe:
                 askable = halves.any(axis=1)
                 ordinals[askable] = seen.count_and_add(halves[askable, 0])
                 halves[:, 1] ^= ordinals
@@ -93,8 +113,9 @@ class Reader:
     def _extras(self, table: pa.Table, prompts: list[str | Failure]) -> list[Extras]:
         """A row whose attachment fails gets that failure in place of its prompt."""
         extras = [Extras()] * len(table)
-        if self._validated:
-            rows = table.select(self._validated).to_pylist()
+        if names := self.recipe.validated:
+            columns = (python_values(table[name]) for name in names)
+            rows = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
             extras = [Extras(orjson.dumps(row, default=str)) for row in rows]
         for n, files in enumerate(self._attacher.refs(table) if self._attacher else ()):
             if isinstance(files, Failure):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterator
 from itertools import repeat
 from typing import NamedTuple
@@ -12,7 +13,7 @@ import pyarrow as pa
 from rowcall.engine.identify import NO_ID, Identified, Reader
 from rowcall.engine.row import Row
 from rowcall.engine.seen import Seen
-from rowcall.errors import Failure, Kind
+from rowcall.errors import Failure, JobError, Kind
 from rowcall.storage import ANSWERED, FAILED, ID, ID_BYTES, TROUBLED, UNASKED, Index
 
 # Which rows of a batch to send, given their input indices and their standing in the ledger.
@@ -70,10 +71,13 @@ class Plan:
         self.first_asked = np.zeros(self.source.rows, bool)
         self.due = self.skipped = self._walked = 0
         self.complete = False  # whether every due row has been handed out
+        self.broken = False  # whether reading failed, so that some ids are not known
+        # An abandoned run goes on to `finish` while the thread of its last `step` still runs.
+        self._walking = threading.Lock()
         self._unaskable = [pa.array([], pa.string()).dictionary_encode()]
         self._index: Index | None = index
         self._select = select
-        self._handed_out = Seen() if reader.job.dedupe else None
+        self._handed_out = Seen() if reader.recipe.dedupe else None
         self._batches = reader.batches()
         self._wordings: Iterator[Identified | None] = (
             reader.batches(wording) if wording else repeat(None)
@@ -81,6 +85,23 @@ class Plan:
 
     def step(self) -> Step | None:
         """The next batch, or None at the end of the input."""
+        with self._walking:
+            return self._step()
+
+    def next_rows(self) -> list[Row] | None:
+        """The due rows of the next batch, which may be none. None at the end of the input."""
+        step = self.step()
+        return step.rows() if step else None
+
+    def finish(self) -> pa.ChunkedArray:
+        """Walk what is left. Returns why each row cannot be asked, or null if it can."""
+        with self._walking:
+            self._index = self._handed_out = None  # they are large, and of no use to publishing
+            while self._walk():
+                pass
+        return pa.chunked_array(self._unaskable)
+
+    def _step(self) -> Step | None:
         if self._index is None or (batch := self._walk()) is None:
             self.complete = True
             return None
@@ -96,20 +117,15 @@ class Plan:
         self.skipped += int((~due).sum())
         return Step(batch, standing, due)
 
-    def next_rows(self) -> list[Row] | None:
-        """The due rows of the next batch, which may be none. None at the end of the input."""
-        step = self.step()
-        return step.rows() if step else None
-
-    def finish(self) -> pa.ChunkedArray:
-        """Walk what is left. Returns why each row cannot be asked, or null if it can."""
-        self._index = self._handed_out = None  # they are large, and publishing has no use for them
-        while self._walk():
-            pass
-        return pa.chunked_array(self._unaskable)
-
     def _walk(self) -> Identified | None:
-        if (batch := next(self._batches, None)) is None:
+        try:
+            batch, left = next(self._batches, None), len(self.ids) - self._walked
+            if (batch is None and left) or (batch and len(batch.ids) > left):
+                raise JobError("The input changed while it was being read.")
+        except Exception:
+            self.broken = True
+            raise
+        if batch is None:
             return None
         self.ids[self._walked : self._walked + len(batch.ids)] = batch.ids
         self._walked += len(batch.ids)

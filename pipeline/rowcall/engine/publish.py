@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from itertools import zip_longest
 
 import numpy as np
 import pyarrow as pa
@@ -35,8 +36,11 @@ def publish(
         errors = _Sheet(stack, published.errors, columns.errors)
         chances = _Sheet(stack, published.probabilities, None)
         incidents = _Sheet(stack, published.security_log, None)
-        stretches = outcomes(ledger, ids, rows)
-        for inputs, found in zip(source.batches(columns.read, rows), stretches, strict=True):
+        for inputs, found in zip_longest(
+            source.batches(columns.read, rows), outcomes(ledger, ids, rows)
+        ):
+            if inputs is None or found is None or len(inputs) != len(found.rows):
+                raise InputChanged
             settled = _settle(found.rows, unaskable.slice(start, len(inputs)).cast(pa.string()))
             results.write(columns.results_of(inputs, settled))
             errors.write(columns.errors_of(inputs, settled))

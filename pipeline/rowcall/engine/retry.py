@@ -13,7 +13,11 @@ from rowcall.errors import JobError, Kind
 from rowcall.job import Job, digest
 from rowcall.storage import ANSWERED, FAILED, Ledger, Location
 
-_FIXED = ("input", "output", "fields", "json_schema")
+# They say what the rows are, or what an `ok` answer is.
+FIXED_IN_RETRY = (
+    *("input", "read", "attach", "accumulate", "output"),
+    *("fields", "json_schema", "questions", "validation", "validator_columns"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,8 @@ class Retry:
     where: str | None = None
 
     def check(self, job: Job, rows: int) -> None:
-        for name in _FIXED:
+        # Rows carry cells for validators only if the job itself has some.
+        for name in (*FIXED_IN_RETRY, *["validators"] * (not job.validators)):
             if getattr(self.asked, name) != getattr(job, name):
                 raise JobError(
                     f"A retry cannot change `{name.removeprefix('json_')}`, since its answers join "
@@ -66,8 +71,9 @@ class Retry:
             condition = pl.sql_expr(str(self.where))
             read = {"_index", "_answered_at", *condition.meta.root_names()}
             file = results.open_parquet()
-            pl.DataFrame(file.schema_arrow.empty_table()).filter(condition)
-            for batch in file.iter_batches(columns=list(read)):
+            known = [name for name in file.schema_arrow.names if name in read]
+            pl.DataFrame(file.schema_arrow.empty_table().select(known)).filter(condition)
+            for batch in file.iter_batches(columns=known):
                 older = pl.col("_answered_at") < datetime.fromisoformat(began)
                 chosen.append(pl.DataFrame(batch).filter(condition, older)["_index"].to_numpy())
         except pl.exceptions.PolarsError as error:

@@ -50,8 +50,7 @@ class Run:
         self.ledger = self.published.ledger
         self.subject = Subject(job, self.published, sample)
         self._wording = self.asked.prompt if self.asked.prompt != job.prompt else None
-        if self._wording:
-            self.subject.reader.columns_of(self._wording)
+        self.subject.reader.check(self.asked)
         self._crew = with_batches(crew or LocalCrew(), self.asked)
         self._crew.check(self.asked)
         self._foreman = Foreman(self._crew, self.ledger)
@@ -119,17 +118,17 @@ class Run:
         return self._cascade.index() if self._cascade else Index(self.ledger)
 
     def _prepare(self, approve: Callable[[Change], None]) -> tuple[Index, Selector]:
-        index = self._index()
+        index, reader = self._index(), self.subject.reader
         select: Selector = unanswered
         if self._retry:
             self._retry.check(self.job, self.subject.source.rows)
-            self._last.require_same(self.job)
+            self._last.require_same(self.job, reader, index)
             if self._retry.where:
-                self._publish(Plan(self.subject.reader, index))
+                self._publish(Plan(reader, index))
             select = self._retry.selector(self.ledger, self.published.results)
-        elif change := self._last.change(self.subject.reader, index):
+        elif change := self._last.change(self.job, reader, index):
             approve(change)
-        self._last.remember(self.job)
+        self._last.remember(self.job, reader)
         note_start(self.published, self.job, self._sample)
         if self.asked.budget:
             self._foreman.account = Account(self.asked.budget, self.published.account)
@@ -162,7 +161,7 @@ class Run:
         try:
             summary = self._publish(plan)
         except JobError as broken:
-            if not plan.due:
+            if not plan.due and self._tally() == Tally():
                 raise
             raise Paused(f"{broken} All answers so far are kept.") from broken
         tally, paused = self._tally(), self._foreman.paused
@@ -188,7 +187,7 @@ class Run:
     def _publish(self, plan: Plan) -> Summary:
         """Publish the input as it is now, which may not be the one that was planned."""
         subject = self.subject
-        if subject.source.changed():
+        if plan.broken or subject.source.changed():
             self._foreman.paused = self._foreman.paused or InputChanged()
             subject.reopen()
             plan = Plan(subject.reader, Index(self.ledger, ()))
@@ -196,5 +195,5 @@ class Run:
         summary = publish(plan, ids, self.job, subject.columns, self.published)
         if self._cascade:
             self._cascade.add_to(summary, plan)
-        summary.run.dropped = self._last.dropped(self.job, plan.ids)
+        summary.run.dropped = self._last.dropped(subject.reader, plan.ids)
         return summary

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from rowcall.engine.accumulate import accumulate
 from rowcall.engine.columns import Columns
-from rowcall.engine.identify import Reader
+from rowcall.engine.identify import Reader, Recipe
 from rowcall.engine.published import Published
 from rowcall.errors import JobError
 from rowcall.job import Job
@@ -21,6 +21,12 @@ class Subject:
         for file in (published.results, published.errors):
             if source.reads(file):
                 raise JobError(f"It would overwrite the input {file}. Choose another.", "output")
+        if job.accumulate and source.files_folder and not job.attach:
+            raise JobError(
+                "It keeps rows, not their files. Remove it, or name the files' folder: "
+                f"attach: {{column: path, folder: {source.files_folder}}}.",
+                "accumulate",
+            )
         self._read(source)
 
     def accumulate(self, into: Location | None = None) -> None:
@@ -48,5 +54,6 @@ class Subject:
 
     def _read(self, source: Source) -> None:
         self.source = source
-        self.reader = Reader(self.job, source, self._ledger)
+        self.reader = Reader(Recipe.of(self.job, source), source, self._ledger)
+        self.reader.check(self.job)
         self.columns = Columns(self.job, source.schema, self.reader.prompted)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from itertools import repeat
 
 import numpy as np
 
@@ -35,11 +34,11 @@ class Survey:
     measured_ids: np.ndarray = field(default_factory=lambda: np.empty(0, ID))
     measured_bytes: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def note(self, step: Step, answered_before: np.ndarray | None) -> None:
+    def note(self, step: Step, answered_before: np.ndarray) -> None:
         batch, standing, due = step
         sizes, askable, answered = _sizes(batch), batch.ids != NO_ID, standing == ANSWERED
         fresh = due & (standing == UNASKED)
-        changed = fresh & (False if answered_before is None else answered_before)
+        changed = fresh & answered_before
         counts = {"new": fresh & ~changed, "changed": changed, "failed_before": due & ~fresh}
         self.due.update({reason: int(rows.sum()) for reason, rows in counts.items()})
         rest = askable & ~due & ~answered
@@ -66,10 +65,11 @@ class Survey:
 
 def survey(subject: Subject, published: Published) -> Survey:
     index, last = Index(published.ledger), LastRun(published.ledger, published.name)
-    found = Survey(subject.source.rows, last.edits(subject.job))
-    before = last.answered(subject.reader, index) if found.edits else repeat(None)
-    for step in iter(Plan(subject.reader, index).step, None):
-        found.note(step, next(before))
+    reader, rows = subject.reader, subject.source.rows
+    found = Survey(rows, last.edits(subject.job, reader))
+    before = last.answered(reader, index) if found.edits else np.zeros(rows, bool)
+    for step in iter(Plan(reader, index).step, None):
+        found.note(step, before[step.batch.indices])
     return found
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +24,9 @@ from rowcall.job.judging import Judging
 from rowcall.job.schedule import Schedule
 from rowcall.job.template import Template
 from rowcall.providers import Request
-from rowcall.storage import Reading
+from rowcall.storage import Reading, folded
+
+_PLACEHOLDER = re.compile(r"""{{-?\s*(?:row\[["']([^"']+)|(?:row\.)?(\w+))""")
 
 
 class Job(Judging):
@@ -84,6 +87,12 @@ class Job(Judging):
         clashes = [f"`{name}`" for name in alone if getattr(self, name)]
         clashes += ["probabilities"] * bool(self.gives_probabilities or self.model.logprobs)
         clashes += ["a decision model"] * self.model.decides
+        clashes += ["`validation: false`"] * bool(self.requested_shape and not self.validation)
+        try:
+            if self.model.provider == "local":
+                providers.check(self.model, None)
+        except JobError:
+            clashes.append("a model that writes no text")
         if clashes:
             raise JobError(f"Rows with {clashes[0]} need a request each. Remove `pack`.", "pack")
         if self.pack == "auto" and self.cascade:
@@ -94,6 +103,16 @@ class Job(Judging):
     @cached_property
     def template(self) -> Template:
         return Template(self.prompt, alone=False)
+
+    def check_system(self, columns: Sequence[str]) -> None:
+        """Raise JobError if the system prompt seems to expect one of these columns filled in."""
+        named = {folded(a or b) for a, b in _PLACEHOLDER.findall(self.system or "")}
+        for column in (column for column in columns if folded(column) in named):
+            raise JobError(
+                f"It is plain text, the same for all rows, so '{column}' would not be filled in. "
+                "Move that part to `prompt`, or take out its double braces.",
+                "system",
+            )
 
     def identity(self) -> dict[str, Any]:
         """The template and the attachments are not here: each row's fingerprint takes them in."""
@@ -136,5 +155,8 @@ class Job(Judging):
 
 def digest(settings: dict[str, Any]) -> bytes:
     """A hash of settings that ignores the order of their keys. Stored answers depend on it."""
-    text = orjson.dumps(settings, option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS)
+    try:
+        text = orjson.dumps(settings, option=orjson.OPT_SORT_KEYS | orjson.OPT_NON_STR_KEYS)
+    except TypeError as error:
+        raise JobError(f"A setting cannot be written as JSON: {error}. Change it.") from error
     return hashlib.sha256(text).digest()

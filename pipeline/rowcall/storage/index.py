@@ -25,13 +25,15 @@ class Index:
             ids.append(ids_of(table).copy())
             ranks.append(precedence(table))
             standings.append(_standings(table))
+        # Each array is let go of as soon as may be, since this is the peak of a large run's memory.
         every = np.concatenate(ids)
         del ids
         order = np.lexsort((np.concatenate(ranks), every))
-        every = every[order]
+        del ranks
+        every, standing = every[order], np.concatenate(standings)[order]
+        del order
         speaks = last_of_each(every)
-        self._ids = every[speaks]
-        self._standings = np.concatenate(standings)[order[speaks]]
+        self._ids, self._standings = every[speaks], standing[speaks]
 
     def standing(self, ids: np.ndarray) -> np.ndarray:
         if not len(self._ids):

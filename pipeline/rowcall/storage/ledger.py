@@ -14,7 +14,14 @@ import pyarrow as pa
 from rowcall.errors import JobError, Paused
 from rowcall.storage.location import Location
 from rowcall.storage.records import RECORD_SCHEMA, from_lines
-from rowcall.storage.tables import read_as, regroup, row_bytes, rows_per_chunk
+from rowcall.storage.tables import (
+    heavy_row_bytes,
+    read_as,
+    regroup,
+    row_bytes,
+    row_groups,
+    rows_per_chunk,
+)
 
 FORMAT_VERSION = 1
 
@@ -58,12 +65,12 @@ class Ledger:
         return list(self._segments.files())
 
     def record_bytes(self) -> float:
-        """The mean size of a record in the heaviest segment."""
-        sizes = [0.0]
+        """The mean size of a record where they are heaviest."""
+        groups = []
         for segment in self.segments():
             with _reading(segment):
-                sizes.append(row_bytes(segment.open_parquet()))
-        return max(sizes)
+                groups += row_groups(segment.open_parquet())
+        return heavy_row_bytes(groups)
 
     def read(
         self,

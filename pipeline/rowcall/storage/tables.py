@@ -16,9 +16,27 @@ def rows_per_chunk(row_bytes: float, most: int) -> int:
 
 
 def row_bytes(file: pq.ParquetFile) -> float:
-    """The mean size of a row, uncompressed, in the file's heaviest row group."""
+    return heavy_row_bytes(row_groups(file))
+
+
+def row_groups(file: pq.ParquetFile) -> list[tuple[int, int]]:
+    """The uncompressed bytes and the rows of each group that has rows."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))
-    return max((group.total_byte_size / max(group.num_rows, 1) for group in groups), default=0)
+    return [(group.total_byte_size, group.num_rows) for group in groups if group.num_rows]
+
+
+def heavy_row_bytes(groups: Iterable[tuple[int, int]]) -> float:
+    """The mean size of a row in the heaviest chunk that these row groups could make.
+
+    By the heaviest group alone, one huge row would make every chunk of a long table tiny.
+    """
+    held = count = 0.0
+    for size, rows in sorted(groups, key=lambda group: group[0] / group[1], reverse=True):
+        share = min(1, (CHUNK_BYTES - held) / max(size, 1))
+        held, count = held + share * size, count + share * rows
+        if share < 1:
+            break
+    return held / count if count else 0
 
 
 def read_as(file: pq.ParquetFile, schema: pa.Schema, rows: int) -> Iterator[pa.Table]:

@@ -19,6 +19,8 @@ from rowcall.flow import Ticket
 from rowcall.providers import Reply, Request, Usage
 from rowcall.storage import Journal, Record
 
+_TOO_LARGE = (Kind.REJECTED, Kind.TIMEOUT)
+
 
 class _Alone(Exception):
     """The row's part of the reply will not do."""
@@ -38,9 +40,8 @@ class Convoy:
                 reply = await ticket.send(request)
                 too_large = reply.stop == "truncated"
             except Failure as failure:
-                reply, too_large = Reply("", "", Usage()), failure.kind is Kind.REJECTED
-            if too_large:
-                self._packer.size = min(self._packer.size, max(1, len(rows) // 2))
+                reply, too_large = Reply("", "", Usage()), failure.kind in _TOO_LARGE
+            self._packer.note(len(rows), too_large=too_large)
             records = await self.records(rows, reply, time.monotonic() - began, ticket.attempts)
             tally.usage.add(reply.usage)
             await asyncio.gather(*map(journal.append, records))

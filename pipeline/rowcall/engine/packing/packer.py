@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -25,12 +25,14 @@ _INSTRUCTIONS = (
 _FRAME = "For each item, the request is this, with the item's text in place of <text>:\n"
 _TOKENS_PER_FIELD, _MOST_TOKENS = 64, 16_384
 _MOST_CHARS = 100_000  # of rows in one request, beyond which the instructions hardly count
+_PACKS_REMEMBERED = 50
 _ENVELOPE = Shape({})  # takes any JSON, so that one bad answer does not spoil its neighbours
 
 
 class Packer:
     def __init__(self, job: Job, size: int) -> None:
         self.size = size
+        self._lately: deque[bool] = deque(maxlen=_PACKS_REMEMBERED)
         self._fields = len(job.shape.arrow) if job.shape else 8
         self._shape = Shape(_packed_schema(job.shape.schema if job.shape else {"type": "string"}))
         self._free_text = job.shape is None
@@ -46,6 +48,19 @@ class Packer:
         single = providers.effective_settings(model).get("max_tokens", 0)
         cap = max(single, min(single + self.size * self._fields * _TOKENS_PER_FIELD, _MOST_TOKENS))
         return model if model.max_tokens else model.model_copy(update={"max_tokens": cap})
+
+    def note(self, rows: int, *, too_large: bool) -> None:
+        """Halve the size once that would save requests, which a rare bad row must not bring about.
+
+        Halving costs one more request for each pack, and spares half the rows of one that fails.
+        """
+        if rows > self.size:
+            return  # it left before the last halving
+        self._lately.append(too_large)
+        failed = sum(self._lately)
+        if too_large and failed > max(1, len(self._lately) * min(0.5, 2 / rows)):
+            self.size = max(1, rows // 2)
+            self._lately.clear()
 
     def packs(self, rows: Sequence[Row]) -> Iterator[list[Row]]:
         pack: list[Row] = []
