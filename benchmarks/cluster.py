@@ -3,7 +3,6 @@
 import asyncio
 import os
 import platform
-import resource
 import tempfile
 import time
 from collections.abc import Callable
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import click
+import psutil
 
 from benchmarks.tables import fill
 from rowcall.cluster.board import VERSION, Board, Orders, Report, ShardReport
@@ -21,6 +21,7 @@ from rowcall.cluster.watch import Watch, poll_s
 from rowcall.flow import Channel, Limits
 from rowcall.providers import Model, connect
 from tests.support.cluster import Redis
+from tests.support.process import Process
 from tests.support.provider import CHECKOUT
 from tests.support.rig import Rig
 
@@ -32,7 +33,8 @@ BEATS_PER_S = 5 + 4 / SHARD_S  # a busy worker's, and those that tell of each sh
 
 class Cost(NamedTuple):
     sending_s: float  # from the first request to the last reply
-    command_cpu_s: float
+    command_cpu_s: float  # until then
+    publishing_cpu_s: float  # after it
     worker_cpu_s: float
     redis_cpu_s: float
     redis_commands: float
@@ -43,20 +45,32 @@ def per_row(rig: Rig, redis: Redis, worker, rows: int, latency_s: float, *flags:
     provider, costs = rig.provider(latency_seconds=latency_s, record=False), []
 
     def meters() -> list[float]:
-        command = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         commands = redis.client.info("stats")["total_commands_processed"]
-        return [command, sum(worker.children[0].cpu_times()[:2]), _cpu_s(redis), commands]
+        return [sum(worker.children[0].cpu_times()[:2]), _cpu_s(redis), commands]
 
     for count in (rows // 10, rows + rows // 10):
         job = rig.job(provider, f"job-{provider.port}-{count}")
         job.load(count)
         provider.clear()
         before = meters()
-        job.run(*flags)
+        samples = _follow(job.start(*flags))
         spent = [after - then for after, then in zip(meters(), before, strict=True)]
         job.verify()
-        costs.append([provider.stats.last_reply_at - provider.stats.first_request_at, *spent])
+        stats, whole_s = provider.stats, samples[-1][1]
+        sending_s = next((cpu_s for at, cpu_s in samples if at >= stats.last_reply_at), whole_s)
+        seconds = stats.last_reply_at - stats.first_request_at
+        costs.append([seconds, sending_s, whole_s - sending_s, *spent])
     return Cost(*((large - small) / rows for small, large in zip(*costs, strict=True)))
+
+
+def _follow(run: Process) -> list[tuple[float, float]]:
+    """The time and the command's CPU seconds so far, every few milliseconds until it ends."""
+    samples, process = [], psutil.Process(run.pid)
+    while run.exit_code is None:
+        samples.append((time.time(), sum(process.cpu_times()[:2])))
+        time.sleep(0.02)
+    run.exits(0)
+    return samples
 
 
 async def without_polling(redis: Redis, cost: Cost) -> Cost:
@@ -116,7 +130,7 @@ def describe(local: Cost, fast: Cost, paced: Cost, shares: tuple[float, float]) 
         f"({local.sending_s / fast.sending_s:.0%}) | {1 / paced.sending_s:,.0f} |",
         f"| CPU of the process that sends | {local.command_cpu_s * 1e6:.0f} µs | "
         f"{fast.worker_cpu_s * 1e6:.0f} µs | {paced.worker_cpu_s * 1e6:.0f} µs |",
-        f"| CPU of the coordinator | | {fast.command_cpu_s * 1e6:.1f} µs | "
+        f"| CPU of the coordinator, while rows are sent | | {fast.command_cpu_s * 1e6:.1f} µs | "
         f"{paced.command_cpu_s * 1e6:.1f} µs |",
         f"| CPU of Redis | | {fast.redis_cpu_s * 1e6:.1f} µs | {paced.redis_cpu_s * 1e6:.1f} µs |",
         f"| Redis commands | | {fast.redis_commands:.3f} | {paced.redis_commands:.3f} |",
@@ -124,7 +138,9 @@ def describe(local: Cost, fast: Cost, paced: Cost, shares: tuple[float, float]) 
         f"Keeping in touch with {WORKERS} workers takes {shares[0]:.0%} of the coordinator's core "
         f"and {shares[1]:.0%} of Redis's. What is left allows the coordinator {coordinator:,.0f} "
         f"rows a second and Redis {redis:,.0f}, so {HUGE_ROWS:,} rows take at least "
-        f"{HUGE_ROWS / ceiling / 60:.0f} minutes. Measured on {os.cpu_count()} cores, "
+        f"{HUGE_ROWS / ceiling / 60:.0f} minutes to send, and then "
+        f"{HUGE_ROWS * fast.publishing_cpu_s / 60:.0f} minutes of CPU to publish. "
+        f"Measured on {os.cpu_count()} cores, "
         f"{platform.system()} {platform.machine()}, Python {platform.python_version()}.",
     ]
     return "\n".join(lines)

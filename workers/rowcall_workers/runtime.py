@@ -25,7 +25,6 @@ class Runtime:
         self._drained = threading.Event()
 
     def start(self) -> None:
-        dedicate_process()
         asyncio.run_coroutine_threadsafe(self._attend(), self._loop)
         self._thread.start()
 
@@ -44,6 +43,7 @@ class Runtime:
     async def _attend(self) -> None:
         watching = asyncio.create_task(self._watch_parent())
         try:
+            dedicate_process()
             await self._station.serve()
         except Exception:
             # Without its station the process would take tasks and never do them.
