@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from rowcall.engine import Run
+from rowcall.engine import Retry, Run
 from rowcall.engine.cascade import trial
 from rowcall.errors import JobError
 from rowcall.job import job_from
@@ -80,8 +80,13 @@ def test_cheap_answers_are_named_reused_and_never_taken_for_the_models(labelling
     again = labelling.run()
     assert (again.run.ok, again.run.input_tokens, again.cascade) == (0, 0, findings)
 
+    job = labelling.current.job
+    retry = Retry(job, where=f"_model LIKE 'cascade/%' AND id = {min(cheap)}")
+    retried = asyncio.run(Run(job, retry=retry).execute(lambda change: None))
+    assert (retried.run.ok, retried.cascade.calls_saved) == (1, len(cheap) - 1)
+
     plain = labelling.run(cascade=None)
-    assert (plain.run.ok, labelling.calls, labelling.agreement) == (len(cheap), ROWS, 1)
+    assert (plain.run.ok, labelling.calls, labelling.agreement) == (len(cheap) - 1, ROWS, 1)
     assert labelling.run().cascade.calls_saved == 0
 
 
@@ -94,6 +99,14 @@ def test_new_rows_are_certified_afresh_and_nothing_is_embedded_twice(labelling):
     assert 0 < latest.audited <= labelling.calls - calls < 700
     assert labelling.results.head(ROWS).equals(answers)
     assert max(labelling.server.asked["embedder"].values()) == 1
+
+
+def test_rows_that_were_finished_without_the_cascade_lend_new_rows_no_agreement(labelling):
+    labelling.load(range(300))
+    assert labelling.run(budget={"tokens": 2000}).outcome == "paused"
+    labelling.run(cascade=None)
+    labelling.load(range(500))
+    assert labelling.run().cascade.latest.rows == 200
 
 
 def test_a_few_rows_go_straight_to_the_model(labelling):

@@ -7,10 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import binom, hypergeom
+from threadpoolctl import threadpool_limits
 
 from rowcall.engine.cascade.audit import ALPHA, FAILED, Promise, Ranking, certify
 from rowcall.engine.cascade.bounds import lower, misses_allowed, upper
 from tests.support.topics import cascade_on, cloud
+
+
+@pytest.fixture(autouse=True)
+def _one_thread():
+    """On matrices this small, threads only wait for each other, and take ten times as long."""
+    with threadpool_limits(1):
+        yield
 
 
 def by_chance(runs):

@@ -20,9 +20,10 @@ class Pledge:
 
     def cohort(self, ids: np.ndarray, unasked: np.ndarray, unmarked: np.ndarray) -> np.ndarray:
         """Flags the unasked rows, and those of a cohort that was left unfinished."""
-        members: np.ndarray = unmarked & (
-            unasked | np.isin(ids, self._stored.get("ids", np.empty(0, ID)))
-        )
+        earlier = np.isin(ids, self._stored.get("ids", np.empty(0, ID)))
+        # One that the model has since finished alone must not lend its agreement to new rows.
+        earlier &= (earlier & unasked).any()
+        members: np.ndarray = unmarked & (unasked | earlier)
         # A ranking names rows by their places, so it holds only for the same rows in those places.
         seal = sha256(ids[members].tobytes() + np.flatnonzero(members).tobytes()).hexdigest()
         if members.any() and seal != str(self._stored.get("seal")):

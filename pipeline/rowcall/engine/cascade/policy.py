@@ -21,6 +21,7 @@ _MOST_RISK = 0.25  # on average; toss-ups are not published, though the promise 
 _LEAST_SAVING = 0.2  # of the open rows; less is not worth any disagreement
 _FIRST_ROWS, _FEWEST_IN_ROUND = 100, 50
 _RANDOM_SHARE = 0.15  # of each round, to find labels and faults that the stage is blind to
+_FREE_ROUND = 2  # rounds' worth of withheld rows: a forecast is a mean over lucky and bad audits
 _CANDIDATES = 4  # for each row of a round
 
 
@@ -88,7 +89,7 @@ class Trainer:
         while outlook := await self._survey(pool := pool[cohort.open[pool]]):
             count = max(_FEWEST_IN_ROUND, int(self.growth * len(cohort.taught)))
             room = self.guesser.most_lessons - len(cohort.taught)
-            if outlook.withheld < count or room < _FEWEST_IN_ROUND:
+            if outlook.withheld < _FREE_ROUND * count or room < _FEWEST_IN_ROUND:
                 break
             count = min(count, room)
             at_random = int(count * _RANDOM_SHARE)
