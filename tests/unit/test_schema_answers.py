@@ -230,3 +230,10 @@ def test_feedback_names_each_issue():
         "- $.count: '3' is not of type 'integer'",
         "Reply again with the whole corrected answer, as JSON and nothing else.",
     ]
+
+
+def test_a_pattern_that_backtracks_without_end_fails_only_that_answer():
+    shape = Shape({"type": "string", "pattern": "^(a|aa)+$"})
+    assert shape.accept('"aaa"') == '"aaa"'
+    with pytest.raises(Failure, match="too long to match"):
+        shape.accept(json.dumps("a" * 100 + "!"))

@@ -101,6 +101,8 @@ class Shape:
             raise invalid(issue(path, "storable", f"the value {error}")) from error
         except (RecursionError, OverflowError) as error:
             raise invalid(issue((), "json", "the answer is too deep or large to check")) from error
+        except TimeoutError as error:
+            raise invalid(issue((), "pattern", "a text takes too long to match")) from error
         return to_text(value)
 
     def _cells(self, answer: Any) -> Any:

@@ -15,6 +15,7 @@ from rowcall.schema._document import Document
 from rowcall.schema._issues import MAX_ISSUES, issue
 
 MAX_REFERENCES = 20_000
+MAX_MATCH_S = 1.0  # of processor time, in all threads
 
 _TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)"
 _ONE_OF = Draft202012Validator.VALIDATORS["oneOf"]
@@ -44,12 +45,12 @@ class Validator:
         self._labels: dict[int, list[Any] | None] = {}
         self._thread = threading.local()
         self._follow = document.draft.VALIDATORS["$ref"]
-        keywords = {"enum": _enum, "oneOf": self._one_of, "$ref": self._ref}
+        keywords = {"enum": _enum, "oneOf": self._one_of, "$ref": self._ref, "pattern": _pattern}
         draft = validators.extend(document.draft, keywords)  # type: ignore[no-untyped-call]
         self._validator = draft(document.root, format_checker=_FORMATS, registry=Registry())
 
     def issues(self, value: Any) -> list[Issue]:
-        """The first few issues. Raises `OverflowError` for a value that takes too much work."""
+        """The first few issues. Raises `OverflowError` or `TimeoutError` for too much work."""
         self._thread.references = 0
         return [_issue(error) for error in islice(self._validator.iter_errors(value), MAX_ISSUES)]
 
@@ -83,6 +84,16 @@ def _enum(validator: Any, labels: list[Any], value: Any, schema: Any) -> Iterato
     if type(value) is not str or value not in labels:
         for error in _ENUM(validator, labels, value, schema):
             yield ValidationError(error.message, validator="enum")
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
+    """With `re`, one answer could make a pattern backtrack for hours, while all rows wait."""
+    import regex
+
+    if isinstance(value, str) and not regex.search(
+        pattern, value, concurrent=False, timeout=MAX_MATCH_S
+    ):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
 
 
 def _issue(error: ValidationError) -> Issue:
