@@ -201,6 +201,8 @@ def test_leaked_reasoning_is_not_the_answer(content, answer):
         (429, error("Request too large for m on tokens per min"), Kind.REJECTED),
         (400, error("Filtered", code="content_filter"), Kind.REFUSAL),
         (403, error("Your input was flagged", code=403), Kind.REFUSAL),
+        (403, "Forbidden", Kind.SERVER),
+        (403, "<html>You don't have permission to access this resource", Kind.SERVER),
     ],
 )
 def test_a_failure_of_one_request_is_a_value(status, body, kind):
@@ -229,7 +231,8 @@ def test_a_rate_limit_is_not_mistaken_for_spent_credit(status, body):
     [
         ("openai", 401, error(f"Incorrect API key {KEY}"), "OPENAI_API_KEY"),
         ("gemini", 400, [error("API key not valid.")], "GEMINI_API_KEY"),
-        ("vllm", 403, "Forbidden", "api_key_env"),
+        ("vllm", 403, {"detail": "Not authenticated"}, "api_key_env"),
+        ("anthropic", 403, error("No", type="permission_error"), "ANTHROPIC_API_KEY"),
         ("openai", 429, error("Over", type="insufficient_quota"), "credit"),
         ("openai", 429, error("Over", code="project_spend_limit_exceeded"), "credit"),
         ("openai", 429, error("Insufficient balance"), "credit"),

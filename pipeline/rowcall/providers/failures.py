@@ -66,6 +66,10 @@ _FILTERED = _any_of(
     "content (filter|policy|management)", "moderation", "flagged", "invalid prompt", r"\brefusal\b"
 )
 _BAD_KEY = _any_of("(invalid|incorrect) (x-)?api.key", "api key (not valid|invalid|expired)")
+_NOT_LET_IN = _any_of(
+    r"(\b|_)(key|token|credential|permission|region|country|account|project|organization)",
+    "authenticat|authori[sz]|access (denied|to)",
+)
 _NO_MODEL = _any_of(
     "model not found",
     r"model \S+ (not found|does not exist)",
@@ -170,4 +174,9 @@ def classify(status: int, complaint: Complaint) -> Kind | Trouble:
             return verdict
     if _JOB_PARAM.match(complaint.param):
         return Trouble.SETTING
-    return Trouble.KEY if status == 403 else Kind.REJECTED
+    if status != 403:
+        return Kind.REJECTED
+    # A firewall forbids one row's text in the words with which a gateway forbids a caller. As a
+    # transient failure, the first fails its row alone, and the second is an outage, which pauses.
+    is_page = "<html" in complaint.message.lower()
+    return Trouble.KEY if _NOT_LET_IN.search(words) and not is_page else Kind.SERVER

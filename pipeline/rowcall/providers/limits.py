@@ -6,6 +6,7 @@ import math
 import re
 from collections.abc import Callable
 from datetime import datetime
+from email.utils import parsedate_to_datetime
 from typing import NamedTuple
 
 from rowcall.providers.exchange import Allowance, Meter
@@ -83,8 +84,7 @@ def _seconds_until(text: str | None, now: float) -> float | None:
         return None
     try:
         if text.endswith("GMT"):
-            moment = datetime.strptime(f"{text[5:-3]}+0000", "%d %b %Y %H:%M:%S %z")
-            wait_s = moment.timestamp() - now
+            wait_s = parsedate_to_datetime(text).timestamp() - now
         elif ":" in text:
             wait_s = datetime.fromisoformat(text).timestamp() - now
         elif parts := _DURATION.findall(text):
