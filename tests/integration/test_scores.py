@@ -2,13 +2,16 @@
 
 import json
 
+import numpy as np
 import polars as pl
 import pytest
+from click.shell_completion import ShellComplete
 from click.testing import CliRunner
 
 import rowcall
 from rowcall import JobError
 from rowcall.cli import main
+from rowcall.report.scores import statistics
 from tests.support.vendor import Say, Vendor
 
 TEAMS = ["billing", "bug", "sales"]
@@ -190,3 +193,17 @@ def test_variants_of_different_inputs_are_not_compared(job):
         rowcall.compare(job.output, "team", ["main", "later"])
     with pytest.raises(JobError, match="no results yet"):
         rowcall.compare(job.output, "team", ["main", "absent"])
+
+
+@pytest.mark.parametrize("words", [["eval"], ["eval", "job.yaml", "--gold-file"]])
+def test_the_shell_completes_paths(words):
+    offered = ShellComplete(main, {}, "rowcall", "_COMPLETE").get_completions(words, "")
+    assert [item.type for item in offered] == ["file"]
+
+
+@pytest.mark.parametrize(("only_best", "only_other"), [(0.3, 0.0), (0.3, 0.05), (0.01, 0.0)])
+def test_the_interval_of_a_lead_holds_the_true_lead(only_best, only_other):
+    shares = [only_best, only_other, 1 - only_best - only_other]
+    samples = np.random.default_rng(0).choice(3, (200, 100), p=shares)
+    intervals = [statistics.difference(rows == 0, rows == 1, 1).interval for rows in samples]
+    assert sum(low <= only_best - only_other <= high for low, high in intervals) >= 0.9 * 200

@@ -11,7 +11,7 @@ import click
     "  rowcall eval job.yaml --gold team=true_team\n"
     "  rowcall eval job.yaml --gold team --gold-file checked.parquet --as main --as shorter",
 )
-@click.argument("path", metavar="JOB|OUTPUT")
+@click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
 @click.option(
     "--gold",
     "pairs",
@@ -20,7 +20,9 @@ import click
     metavar="FIELD[=COLUMN]",
     help="A field, and the input column with its right answers. Repeatable.",
 )
-@click.option("--gold-file", metavar="PATH", help="Read the gold columns from this file instead.")
+@click.option(
+    "--gold-file", type=click.Path(), help="Read the gold columns from this file instead."
+)
 @click.option("--key", metavar="COLUMN", help="Joins the gold file; by default, the job's key.")
 @click.option(
     "--as",

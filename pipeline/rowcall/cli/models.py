@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rowcall.report.terminal import harmless, one_line, say
 from rowcall.errors import JobError
+from rowcall.report.terminal import harmless, one_line, say
 
 if TYPE_CHECKING:
     from rowcall.providers import Model

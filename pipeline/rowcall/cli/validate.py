@@ -14,7 +14,7 @@ from rowcall.report.terminal import say
 
 @click.command(epilog="\b\nExample:\n  rowcall validate job.yaml saved.parquet --column reply")
 @options.job_file
-@click.argument("responses", required=False)
+@click.argument("responses", type=click.Path(), required=False)
 @click.option("--column", default="_response", show_default=True, help="Where the text is.")
 @options.overrides
 @options.variant

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.stats import binomtest
+from scipy.stats import binomtest, norm
 
 from rowcall.report.scores.results import Bin, Calibration, Cut, Difference, Interval
 
@@ -57,11 +57,16 @@ def coverage(
 def difference(best: np.ndarray, other: np.ndarray, pairs: int) -> Difference:
     """McNemar's exact test, with Bonferroni's correction for the best being picked from `pairs`."""
     only_best, only_other = int((best & ~other).sum()), int((other & ~best).sum())
-    if not (differing := only_best + only_other):
-        return Difference(0.0, (0.0, 0.0), 0, 0, 1.0, False)
-    test = binomtest(only_best, differing)
-    shares = test.proportion_ci(1 - _RISK / pairs)
-    low, high = (float((2 * share - 1) * differing / len(best)) for share in shares)
-    p_value = min(float(test.pvalue) * pairs, 1.0)
+    differing = only_best + only_other
+    p_value = min(float(binomtest(only_best, differing).pvalue) * pairs, 1.0) if differing else 1.0
     lead = (only_best - only_other) / len(best)
-    return Difference(lead, (low, high), only_best, only_other, p_value, p_value < _RISK)
+    ends = _paired_interval(only_best, only_other, len(best), _RISK / pairs)
+    return Difference(lead, ends, only_best, only_other, p_value, p_value < _RISK)
+
+
+def _paired_interval(only_best: int, only_other: int, rows: int, risk: float) -> Interval:
+    """Bonett and Price's (2012), which scipy lacks: Wald's, with one more row for either side."""
+    ahead, behind = (only_best + 1) / (rows + 2), (only_other + 1) / (rows + 2)
+    error = np.sqrt((ahead + behind - (ahead - behind) ** 2) / (rows + 2))
+    low, high = np.clip(norm.interval(1 - risk, ahead - behind, error), -1, 1)
+    return float(low), float(high)
