@@ -134,3 +134,12 @@ def test_a_stop_sends_away_those_who_wait_for_a_service_but_not_the_one_being_se
         return sent_away
 
     assert [type(outcome) for outcome in asyncio.run(scene())] == [Stopped] * 3
+
+
+def test_a_url_in_an_exception_loses_its_login_and_query():
+    def fetch() -> str:
+        raise OSError("401 for url 'https://me:hush@example.com/orders?key=hush', twice")
+
+    assert result_of(fetch).text == (
+        "The tool raised OSError: 401 for url 'https://example.com/orders', twice."
+    )

@@ -22,6 +22,7 @@ Code = str | Callable[..., Any]
 DEADLINE_S = 60.0
 MOST_THREADS = 64
 _MESSAGE_CHARS = 1_000
+_URL = re.compile(r"(?<=://)(?:[^\s/]*@)?([^\s?'\"]*)(?:\?[^\s'\"]*)?")  # login, place, query
 
 
 class CodeFailed(Exception):
@@ -130,4 +131,6 @@ def storable(text: str, most_chars: int) -> str:
 
 
 def _describe(error: BaseException) -> str:
-    return storable(f"{type(error).__name__}: {error}".rstrip(": ."), _MESSAGE_CHARS)
+    """HTTP clients quote the URL, key and all, and this goes to the model and into tables."""
+    said = _URL.sub(r"\1", f"{type(error).__name__}: {error}")
+    return storable(said.rstrip(": ."), _MESSAGE_CHARS)
