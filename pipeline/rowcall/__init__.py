@@ -21,27 +21,18 @@ if TYPE_CHECKING:
         ToolCalled,
     )
     from rowcall.api.console import chat
-    from rowcall.api.decisions import (
-        Decidability,
-        Decision,
-        adecide,
-        as_questions,
-        decidability,
-        decide,
-    )
+    from rowcall.api.decisions import adecide, as_questions, decidability, decide
     from rowcall.api.errors import Cancelled, FailedRows, Unanswered, Unfinished
     from rowcall.api.maps import amap, map
-    from rowcall.api.models import check_model, describe_model, list_models
+    from rowcall.api.models import apple_health, check_model, describe_model, list_models
     from rowcall.api.results import Results
     from rowcall.api.runs import aretry, arun, retry, run
     from rowcall.api.scores import compare, evaluate
-    from rowcall.api.stream import Stream
     from rowcall.api.tokens import logprobs, token_probs
-    from rowcall.api.validation import Verdict, validate
+    from rowcall.api.validation import validate
     from rowcall.engine import Progress
-    from rowcall.errors import Failure, JobError, Paused, RowcallError
-    from rowcall.providers import Attachment, Message, Model, ModelInfo, Reply, apple_health
-    from rowcall.report.scores import Comparison, Score
+    from rowcall.errors import JobError, Paused, RowcallError
+    from rowcall.providers import Attachment, Message, Reply
 
 _MODULES = {
     "agents.tools": "tool",
@@ -50,20 +41,18 @@ _MODULES = {
     "api.answer": "Answer Event ReasoningDelta RequestEnded RequestStarted TextDelta "
     "ToolAnswered ToolCalled",
     "api.console": "chat",
-    "api.decisions": "Decidability Decision adecide as_questions decidability decide",
+    "api.decisions": "adecide as_questions decidability decide",
     "api.errors": "Cancelled FailedRows Unanswered Unfinished",
     "api.maps": "amap map",
-    "api.models": "check_model describe_model list_models",
+    "api.models": "apple_health check_model describe_model list_models",
     "api.results": "Results",
     "api.runs": "aretry arun retry run",
     "api.scores": "compare evaluate",
-    "api.stream": "Stream",
     "api.tokens": "logprobs token_probs",
-    "api.validation": "Verdict validate",
+    "api.validation": "validate",
     "engine": "Progress",
-    "errors": "Failure JobError Paused RowcallError",
-    "providers": "Attachment Message Model ModelInfo Reply apple_health",
-    "report.scores": "Comparison Score",
+    "errors": "JobError Paused RowcallError",
+    "providers": "Attachment Message Reply",
 }
 
 __all__ = [
@@ -71,16 +60,10 @@ __all__ = [
     "Answer",
     "Attachment",
     "Cancelled",
-    "Comparison",
-    "Decidability",
-    "Decision",
     "Event",
     "FailedRows",
-    "Failure",
     "JobError",
     "Message",
-    "Model",
-    "ModelInfo",
     "Paused",
     "Progress",
     "ReasoningDelta",
@@ -89,14 +72,11 @@ __all__ = [
     "RequestStarted",
     "Results",
     "RowcallError",
-    "Score",
-    "Stream",
     "TextDelta",
     "ToolAnswered",
     "ToolCalled",
     "Unanswered",
     "Unfinished",
-    "Verdict",
     "adecide",
     "amap",
     "apple_health",

@@ -2,14 +2,17 @@
 
 import asyncio
 import io
+import sys
 import threading
 import time
 
 import pytest
+from click.testing import CliRunner
 from PIL import Image
 from pydantic import BaseModel
 
 import rowcall
+from rowcall.cli import main
 from tests.support import model_servers
 from tests.support.vendor import WIRES, Say, Vendor, digest
 
@@ -259,3 +262,31 @@ def test_streams_and_the_chat_on_a_real_server(server, provider, monkeypatch, ca
         chat(monkeypatch, brief, "Hello", too_long, "What is 2 + 2?")
     assert [m.text for m in brief.messages[::2]] == ["Hello", "What is 2 + 2?"]
     assert brief.messages[-1].text in capsys.readouterr().out
+
+
+def test_printed_settings_show_no_secret(vendor):
+    model = vendor.model() | {"api_key": "sk-hush", "extra_headers": {"x-token": "hush"}}
+    assert "hush" not in repr(rowcall.Agent(model, fallback=model).settings)
+
+
+def test_what_cannot_be_attached_is_refused_and_none_is_nothing(vendor):
+    agent = rowcall.Agent(vendor.model())
+    assert agent.ask("SAY Hi", attach=None).value == "Hi"
+    with pytest.raises(rowcall.JobError, match="attach: Give a path"):
+        agent.ask("Hi", attach=[Image.new("RGB", (8, 8))])
+
+
+def test_an_answer_whose_keys_pydantic_would_refuse_is_a_failed_row(vendor):
+    class Counts(BaseModel):
+        by_year: dict[int, int]
+
+    rows = ['SAY {"by_year": {"2020": 1}}', 'SAY {"by_year": {"never": 1}}']
+    results = rowcall.map(rows, vendor.model(), schema=Counts, reasks=0, on_error="collect")
+    assert results.answers == [Counts(by_year={2020: 1}), None]
+
+
+@pytest.mark.parametrize(("tool", "found"), [("datetime", False), ("os:getcwd", True)])
+def test_chat_imports_from_the_working_folder_only_if_code_is_named(monkeypatch, tool, found):
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    result = CliRunner().invoke(main, ["chat", "ollama/any", "--tool", tool], input="/exit\n")
+    assert (result.exit_code, "" in sys.path) == (0, found)

@@ -6,6 +6,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
+import rowcall
 from rowcall.cli.models import models
 from rowcall.errors import JobError
 from rowcall.providers import Model, check_model, list_models
@@ -81,6 +82,7 @@ def test_apples_health_says_what_to_do(vendor):
     state |= {"availability": "unavailable", "reason": "appleIntelligenceNotEnabled"}
     with pytest.raises(JobError, match="Turn on Apple Intelligence"):
         check_model(model)
+    assert rowcall.apple_health(base_url=model.base_url) == {"model": state}
 
 
 def test_a_server_that_is_not_there_gets_the_command_that_starts_it():

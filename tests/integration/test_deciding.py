@@ -5,6 +5,7 @@ import io
 import polars as pl
 import pytest
 from PIL import Image
+from pydantic import BaseModel
 
 import rowcall
 from tests.support.vendor import CHOSEN_P, Say, Vendor
@@ -54,7 +55,8 @@ def test_fields_that_are_left_out_are_listed(vendor):
 
 def test_a_schemas_questions_can_be_counted_edited_and_asked(vendor):
     fields = {"team": TEAMS, "intent": [f"i{n}" for n in range(77)], "tags": {"items": ["a", "b"]}}
-    assert rowcall.decidability(fields=fields) == rowcall.Decidability([], 6)
+    verdict = rowcall.decidability(fields=fields)
+    assert (verdict.open, verdict.questions) == ([], 6)
     questions = rowcall.as_questions(fields=fields)
     questions["team"]["options"]["bug"] = "Crashes"
     decision = rowcall.decide("A bug: i70", vendor.model("decision"), questions=questions)
@@ -128,3 +130,21 @@ def test_tokens_come_from_one_answer_and_from_a_map(vendor):
     assert lines.rows()[2:] == [(1, "false", 0.8), (1, "true", 0.2)]
     with pytest.raises(rowcall.JobError, match="logprobs=True"):
         rowcall.logprobs(rowcall.map(["Hi"], vendor.model("chat")))
+
+
+def test_answers_with_probabilities_keep_their_nulls_and_open_objects(vendor):
+    class Noted(BaseModel):
+        urgent: bool
+        note: str | None
+        counts: dict[str, int]
+
+    said = Noted(urgent=True, note=None, counts={"a": 1})
+    results = rowcall.map(
+        [f"SAY {said.model_dump_json()}"], vendor.model(), schema=Noted, samples=2
+    )
+    assert results.answers == [said]
+
+
+def test_a_decision_model_cannot_have_a_memory(vendor):
+    with pytest.raises(rowcall.JobError, match="holds no conversation"):
+        rowcall.Agent(vendor.model("decision"), fields=FIELDS, memory=True)

@@ -10,11 +10,10 @@ import rowcall
 
 FUNCTIONS = "run arun retry aretry map amap chat validate tool conversation_id"
 FUNCTIONS += " decide adecide as_questions decidability logprobs token_probs evaluate compare"
-MODELS = "list_models describe_model check_model apple_health ModelInfo"
-VALUES = "Agent Answer Results Stream Verdict Progress Model Message Attachment Reply"
-VALUES += " Decision Decidability Score Comparison"
+MODELS = "list_models describe_model check_model apple_health"
+VALUES = "Agent Answer Results Progress Message Attachment Reply"
 EVENTS = "Event RequestStarted TextDelta ReasoningDelta RequestEnded ToolCalled ToolAnswered"
-ERRORS = "RowcallError JobError Paused Failure Unfinished Unanswered Cancelled FailedRows"
+ERRORS = "RowcallError JobError Paused Unfinished Unanswered Cancelled FailedRows"
 
 
 def test_the_public_names_are_these_and_each_can_be_imported():

@@ -11,6 +11,7 @@ from rowcall.api.blocking import wait
 from rowcall.api.call import Attachable, Call, Calling, Memory
 from rowcall.api.settings import ModelLike, build, merged, placing
 from rowcall.api.stream import Stream
+from rowcall.errors import JobError
 from rowcall.providers import Message
 
 
@@ -24,10 +25,17 @@ class Agent:
     def __init__(
         self, model: ModelLike, *, name: str | None = None, memory: bool = False, **settings: Any
     ) -> None:
-        self.settings = MappingProxyType(merged({"model": model}, settings))
-        checked = build(Calling, self.settings)
+        settings = merged({"model": model}, settings)
+        checked = build(Calling, settings)
         with placing():
             checked.load_code()
+        if memory and checked.model.decides:
+            raise JobError(
+                f"memory: {checked.model.name} is a decision model, which holds no conversation."
+            )
+        # Unlike a mapping, a `Model` shows no key when it is printed.
+        models = {setting: getattr(checked, setting) for setting in checked.models}
+        self.settings = MappingProxyType(settings | models)
         self.name = name or checked.model.name
         self.memory = memory
         self._memory = Memory()

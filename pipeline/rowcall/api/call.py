@@ -73,7 +73,9 @@ class Call:
         self._answer_type = pydantic_of(settings)
         self._prompt, self.memory = prompt, memory
         self._setting: object = None
-        self._sources = [attach] if isinstance(attach, Attachable) else attach
+        self._sources = [attach] if isinstance(attach, Attachable) else list(attach or ())
+        if not all(isinstance(source, Attachable) for source in self._sources):
+            raise JobError("attach: Give a path, bytes or a rowcall.Attachment, or a list of them.")
         if not isinstance(prompt, str) or not (prompt.strip() or self._sources):
             raise JobError("Give the prompt as text. For many prompts, use rowcall.map.")
         with placing():

@@ -26,3 +26,9 @@ def check_model(model: ModelLike, **settings: Any) -> ModelInfo:
     """Raise `JobError` unless the provider has the model, ready, and it takes these settings."""
     with placing():
         return providers.check_model(model_of(model, settings))
+
+
+def apple_health(**settings: Any) -> dict[str, Any]:
+    """The health report of the rtemis-afm bridge. `settings` are such as `base_url`."""
+    with placing():
+        return providers.apple_health(model_of("apple/afm", settings))

@@ -102,7 +102,7 @@ class Results:
         """From the reply where that is the answer, since columns cannot tell null from absent."""
         assert self._shape
         with suppress(Failure):
-            if text and "probabilities" not in self._others:
+            if text:
                 return self._shape.accept(text)
         given = {name: value for name, value in cells.items() if value is not None}
         return orjson.dumps(given if self._shape.tree.has_fields else cells["answer"])

@@ -120,5 +120,6 @@ def _checks_more(core_schema: Any) -> bool:
     if isinstance(core_schema, dict):
         kind = core_schema.get("type")
         own = (isinstance(kind, str) and kind not in _PLAIN_TYPES) or "post_init" in core_schema
-        return own or any(map(_checks_more, core_schema.values()))
+        keys = core_schema.get("keys_schema", {}).get("type", "any")  # JSON's are any text
+        return own or keys not in ("str", "any") or any(map(_checks_more, core_schema.values()))
     return is_list(core_schema) and any(map(_checks_more, core_schema))

@@ -30,11 +30,17 @@ def chat(
     """
     import sys
 
+    from rowcall.api.call import Calling
     from rowcall.api.console import chat as talk
+    from rowcall.api.settings import build, merged
     from rowcall.job.file import apply_override
 
-    sys.path.append("")  # the user has named the code here, so it needs no --allow-code
     settings: dict[str, Any] = {"model": model, "system": system, "tools": list(tools)}
     for each in overrides:
         apply_override(settings, each)
-    talk(settings.pop("model"), **settings, **({"base_url": base_url} if base_url else {}))
+    settings = merged({}, settings | ({"base_url": base_url} if base_url else {}))
+    # Code that is named here needs no --allow-code. Without any, the folder stays off the path,
+    # where a file in it could stand in for a library's optional import.
+    if build(Calling, settings).code:
+        sys.path.append("")
+    talk(settings.pop("model"), **settings)
