@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import json
+import signal
 import threading
 import uuid
 from contextlib import suppress
@@ -9,8 +11,10 @@ from contextlib import suppress
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from click.testing import CliRunner
 
 import rowcall
+from rowcall.cli.main import main
 from rowcall.engine import Published, Run
 from rowcall.engine.plan import Plan
 from rowcall.errors import JobError
@@ -192,3 +196,13 @@ def test_a_file_with_no_row_groups_gives_empty_results(job):
     pq.ParquetWriter(job["input"], pa.schema({"text": pa.string()})).close()
     for prompt in ("{{ text }}", "Now: {{ text }}"):
         assert run(job, prompt=prompt).summary.rows == 0
+
+
+def test_ctrl_c_works_again_once_a_command_has_seen_its_run_through(job, tmp_path):
+    (tmp_path / "job.yaml").write_text(json.dumps(job))
+    assert (
+        CliRunner().invoke(main, ["plan", str(tmp_path / "job.yaml"), "--sample", "2"]).exit_code
+        == 0
+    )
+    with pytest.raises(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)

@@ -7,6 +7,7 @@ import os
 import signal
 import sys
 import threading
+from contextlib import ExitStack
 from typing import NoReturn
 
 import click
@@ -65,10 +66,14 @@ class _Attendant:
         self.signal = 0
 
     async def watch(self) -> Summary:
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, self._signalled, number)
-        async with self._display.showing():
-            return await self._run.execute(self._approve)
+        loop = asyncio.get_running_loop()
+        with ExitStack() as stack:
+            for number in (signal.SIGINT, signal.SIGTERM):
+                loop.add_signal_handler(number, self._signalled, number)
+                # uvloop would leave it in place, to swallow signals for the rest of the command.
+                stack.callback(loop.remove_signal_handler, number)
+            async with self._display.showing():
+                return await self._run.execute(self._approve)
 
     def _signalled(self, number: int) -> None:
         if self._asking:  # nothing has been sent, and the question holds its thread
