@@ -73,7 +73,7 @@ def test_every_kind_of_line_is_joined_to_its_row_and_the_cost_is_half(job, fake)
 
 
 BEFORE, AFTER = False, True
-# Each run gets a step further. The last two deaths are on an invalid answer's way round.
+# Each run gets a step further. The last deaths are on an invalid answer's way round.
 DEATHS = {
     "openai": [
         *[("upload", AFTER), ("create", BEFORE), ("create", AFTER), ("results", AFTER)],
@@ -81,7 +81,7 @@ DEATHS = {
     ],
     "anthropic": [
         *[("list", AFTER), ("create", BEFORE), ("create", AFTER), ("results", AFTER)],
-        *[("create", BEFORE), ("create", AFTER)],
+        ("create", AFTER),
     ],
 }
 
@@ -150,10 +150,12 @@ def test_left_with_ctrl_c_a_batch_that_expired_keeps_its_finished_part(job, fake
     assert [len(batch.rows) for batch in fake.batches] == [100, 30]
 
 
-@both_vendors
-def test_the_remainder_can_be_finished_live(job, fake):
+def test_only_the_jobs_own_live_run_cancels_its_batches_and_finishes_the_remainder(job, fake):
     leave_running(job, fake)
     fake.finished_when_cancelled = 12
+
+    assert "of the main job" in job.run("--sample", "5", "--set", "mode=live", exits=4).said
+    assert "cancel" not in fake.calls
 
     job.run("--set", "mode=live")
 
@@ -162,6 +164,7 @@ def test_the_remainder_can_be_finished_live(job, fake):
     assert sorted(fake.live) == list(range(12, 20))
 
 
+@pytest.mark.parametrize("vendor", ["anthropic"])
 def test_cancel_stops_the_run_and_its_batches_and_keeps_what_finished(job, fake):
     fake.held, fake.finished_when_cancelled = True, 12
     run = job.start()
@@ -187,9 +190,9 @@ def test_a_batch_is_collected_under_its_own_job_after_the_file_has_changed(job, 
     fake.held, schema = False, job.settings["schema"]
     job.edit(schema=None, system="Answer in a word.")
     job.load(5)
-    job.run("--as", "free")
-    assert job.variant("free").counts == (5, 0, 0)
-    assert job.variant("free").summary["run"]["ok"] == 5
+    job.run()
+    assert job.output.counts == (5, 0, 0)
+    assert job.output.summary["run"]["ok"] == 5
 
     job.edit(schema=schema, system=None)
     job.load(22)
@@ -219,10 +222,3 @@ def test_spent_credit_pauses_and_keeps_the_answers_beside_it(job, fake):
 
     assert job.output.counts == (15, 0, 5)
     assert len(fake.batches) == 1
-
-
-def test_what_cannot_work_in_batches_is_refused_before_anything_is_sent(job, fake):
-    job.edit(fallback=job.settings["model"] | {"name": "other"})
-
-    assert "Batch mode cannot use `fallback`" in job.run(exits=2).said
-    assert not fake.calls

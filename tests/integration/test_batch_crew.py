@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from rowcall.engine import Account, LocalCrew, Row
-from rowcall.engine.batch import backlog, outstanding, watch, with_batches
+from rowcall.engine.batch import backlog, outstanding, watch, with_batches, withdraw
 from rowcall.engine.batch.orders import Orders
 from rowcall.engine.row import FileRef
 from rowcall.errors import JobError, Paused
@@ -63,11 +63,11 @@ def work(job, ledger, *stages, crew=None, account=None):
     return crew.tally
 
 
-def leave(job, ledger, fake, at="create"):
-    """Stop a crew at this call, so that its batch is outstanding."""
+def leave(job, ledger, fake, rows=ROWS, account=None):
+    """Stop a crew as it creates a batch, so that the batch is outstanding."""
     crew = with_batches(LocalCrew(), job)
-    fake.at_call = lambda name, done: name == at and crew.stop()
-    work(job, ledger, crew=crew)
+    fake.at_call = lambda name, done: name == "create" and crew.stop()
+    work(job, ledger, rows, crew=crew, account=account)
     fake.at_call = lambda *_: None
     assert outstanding(ledger) == 1
 
@@ -224,9 +224,7 @@ def test_an_attachment_goes_with_each_round_but_is_not_stored(fake, ledger):
     fake.scripts = {0: [INVALID, RIGHT]}
     file = FileRef("digest", "text/plain", "note.txt", 0, data=b"What the note says")
     job, rows = job_at(fake), [ROWS[0]._replace(files=[file])]
-    crew = with_batches(LocalCrew(), job)
-    fake.at_call = lambda name, done: name == "create" and crew.stop()
-    work(job, ledger, rows, crew=crew)
+    leave(job, ledger, fake, rows)
     [order] = Orders(ledger).outstanding()
     assert next(Orders(ledger).entries(order))[0].row.files == [file._replace(data=None)]
 
@@ -268,6 +266,74 @@ def test_votes_take_a_batch_each_and_survive_a_pause_between_them(fake, ledger):
 
     assert answers(ledger) == ALL_RIGHT
     assert fake.billed == dict.fromkeys(range(10), 3)
+
+
+def test_votes_are_kept_by_a_run_that_collects_them_but_wants_other_rows(fake, ledger):
+    job = job_at(fake, samples=2)
+    leave(job, ledger, fake)
+
+    assert work(job, ledger, ROWS[:2]).ok == 2
+    assert work(job, ledger, ROWS[2:]).ok == 8
+
+    assert fake.billed == dict.fromkeys(range(10), 2)
+
+
+@pytest.mark.parametrize("mode", ["live", "batch"])
+def test_another_variant_leaves_a_batch_and_its_rows_alone(fake, ledger, mode):
+    leave(job_at(fake), ledger, fake, ROWS[:6])
+    job = job_at(fake, mode=mode)
+    crew = with_batches(LocalCrew(), job, "trial")
+    asyncio.run(crew.recover(ledger))
+
+    with pytest.raises(Paused, match="6 of these rows are in batches of the main job"):
+        work(job, ledger, crew=crew)
+
+    assert (outstanding(ledger), sorted(answers(ledger))) == (1, [6, 7, 8, 9])
+    work(job_at(fake), ledger, ROWS[:6])
+    assert fake.billed == Counter(range(10))
+
+
+def test_a_budget_that_starts_afresh_still_covers_an_outstanding_batch(fake, ledger):
+    file = ledger.root / "budget" / "main.json"
+    job = job_at(fake, budget={"tokens": 10**6})
+    fake.held = True
+    leave(job, ledger, fake, account=(before := Account(job.budget, file)))
+    file.delete()
+
+    crew, after = with_batches(LocalCrew(), job), Account(job.budget, file)
+    fake.at_call = lambda name, done: name == "poll" and crew.stop()
+    work(job, ledger, crew=crew, account=after)
+
+    assert after.spent == before.spent > 0
+
+
+def test_a_batch_that_is_too_far_on_to_cancel_is_waited_for(fake, ledger):
+    leave(job_at(fake), ledger, fake)
+    fake.batches[0].stage = "finalizing"
+    fake.at_call = lambda *_: setattr(fake, "held", fake.calls.count("poll") < 2)
+
+    asyncio.run(withdraw(ledger, job_at(fake)))
+
+    assert answers(ledger) == ALL_RIGHT
+
+
+def test_a_key_given_in_python_collects_a_batch_of_earlier_settings(fake, ledger):
+    model = model_at(fake, api_key_env=None, api_key=KEY)
+    leave(job_at(fake, model=model), ledger, fake)
+
+    work(job_at(fake, model=model, tolerate=0.5), ledger)
+
+    assert answers(ledger) == ALL_RIGHT
+
+
+def test_the_responses_api_is_asked_in_batches_too(fake, ledger):
+    fake.scripts = {1: [INVALID, RIGHT]}
+
+    tally = work(job_at(fake, model=model_at(fake, api="responses")), ledger)
+
+    assert answers(ledger) == ALL_RIGHT
+    assert [batch.rows for batch in fake.batches] == [list(range(10)), [1]]
+    assert tally.usage.input_tokens == fake.tokens["input"]
 
 
 def test_a_failed_download_is_tried_again_and_nothing_is_bought_again(fake, ledger):
@@ -335,6 +401,7 @@ def test_a_wrong_key_pauses_and_is_not_repeated(fake, ledger, monkeypatch, vendo
             {"model": {"name": "m", "base_url": ["localhost:1", "localhost:2"]}},
             ("model", "base_url"),
         ),
+        ({"fallback": "ollama/qwen3"}, ("fallback",)),
         ({"tools": [answers]}, ("tools",)),
         ({"on_request_end": answers}, ("on_request_end",)),
     ],

@@ -19,8 +19,11 @@ from urllib.parse import parse_qsl, urlsplit
 import orjson
 
 from tests.support.fake import REPLY_TOKENS, Act
-from tests.support.fake.chat import Completion, Message
+from tests.support.fake.chat import Completion, Message, speak
+from tests.support.fake.model import Call
 from tests.support.job import KEY
+from tests.support.vendor import Asked, Say
+from tests.support.vendor.openai import Responses
 
 VENDORS = ("openai", "anthropic")
 UNRUN = "unrun"  # in a script: the batch expires before it reaches the row
@@ -35,6 +38,18 @@ class Refuse(Exception):
 
 class Drop(Exception):
     """The connection is closed with no reply."""
+
+
+class Response(Call):
+    prompt_key = "input"
+
+    def reply(self, act):
+        asked = Asked("responses", "/v1/responses", {}, self.body)
+        usage = {"input_tokens": self.input_tokens, "output_tokens": REPLY_TOKENS}
+        return Responses().whole(asked, Say(speak(act, self.row, None)[0])) | {"usage": usage}
+
+
+_CALLS = {"/v1/chat/completions": Completion, "/v1/responses": Response, None: Message}
 
 
 @dataclass
@@ -59,7 +74,7 @@ class Batch:
 
     @property
     def ended(self):
-        return self.stage not in ("validating", "in_progress", "cancelling")
+        return self.stage not in ("validating", "in_progress", "finalizing", "cancelling")
 
     def count(self, holds):
         return sum(bool(holds(line)) for line in self.lines.values())
@@ -103,9 +118,9 @@ class Batches:
         """How often each row has been in a batch that was accepted."""
         return Counter(row for batch in self.accepted for row in batch.rows)
 
-    def add(self, vendor, bodies, upload=None):
+    def add(self, vendor, bodies, upload=None, endpoint=None):
         """Take a batch, given its requests by custom_id."""
-        kind = Completion if vendor == "openai" else Message
+        kind = _CALLS[endpoint]
         calls = {name: kind(SimpleNamespace(body=orjson.dumps(b))) for name, b in bodies.items()}
         batch = Batch(f"batch_{len(self.batches)}", vendor, calls, upload)
         queue = [batch, *(other for other in self.accepted if not other.ended)]
@@ -161,9 +176,13 @@ class Batches:
             bodies = {line["custom_id"]: line["params"] for line in lines}
         if not (right and 0 < len(bodies) == len(lines)):
             raise Refuse(400, "The batch is malformed.")
-        batch = self.add(request.vendor, bodies, order.get("input_file_id"))
+        batch = self.add(request.vendor, bodies, order.get("input_file_id"), order.get("endpoint"))
         if lost:
-            raise Drop if lost == "reply" else Refuse(lost, "Bad gateway.")
+            raise (
+                Drop
+                if lost == "reply"
+                else Refuse(lost, "Bad gateway: insufficient_quota of connections.")
+            )
         return self._describe(batch)
 
     def _list(self, request):
@@ -179,8 +198,8 @@ class Batches:
         return self._describe(self._advance(self._find(name)))
 
     def _cancel(self, request, name):
-        if (batch := self._find(name)).ended:
-            raise Refuse(409, "The batch has ended.")
+        if (batch := self._find(name)).stage not in ("validating", "in_progress"):
+            raise Refuse(409, f"Cannot cancel a batch that is {batch.stage}.")
         batch.stage, batch.cancelled = "cancelling", True
         return self._describe(batch)
 
@@ -198,7 +217,7 @@ class Batches:
     def _live(self, request):
         call = (Completion if request.vendor == "openai" else Message)(request)
         self.live[call.row] += 1
-        return self._answer(call, Act())[1]
+        return self.answer(call, Act(), batched=False)[1]
 
     def _find(self, name):
         for batch in self.batches:
@@ -224,12 +243,13 @@ class Batches:
             act = script[min(self.tries[call.row], len(script) - 1)]
             self.tries[call.row] += 1
             if act == MISSING:
-                self._answer(call, Act())
+                self.answer(call, Act(), batched=True)
                 batch.lines[name] = MISSING
             elif act != UNRUN:
-                batch.lines[name] = self._answer(call, act)
+                batch.lines[name] = self.answer(call, act, batched=True)
 
-    def _answer(self, call, act):
+    def answer(self, call, act, *, batched):
+        """The status and body for one request, which a subclass may replace."""
         if act.status:
             return act.status, _error(act.status, act.code.replace("_", " "))
         self.billed[call.row] += 1

@@ -15,12 +15,13 @@ _CHUNK_ROWS = 5000
 _CHUNK_BYTES = 4 << 20
 
 # A row with no `batch` is waiting. The pickles never leave this process's own nameless file.
+# One that is not `wanted` is here only so that its paid replies are kept for a later run.
 # `early` holds rows that an old batch finished before this run's plan had come to them.
 _TABLES = """
 PRAGMA journal_mode = OFF;
 PRAGMA cache_size = -32000;
 CREATE TABLE rows (
-    id TEXT UNIQUE, row BLOB, batch TEXT,
+    id TEXT UNIQUE, row BLOB, batch TEXT, wanted INT DEFAULT 1,
     replies BLOB, troubles INT DEFAULT 0, alone INT DEFAULT 0, request TEXT, reserved INT DEFAULT 0
 );
 CREATE INDEX by_batch ON rows (batch);
@@ -29,10 +30,7 @@ CREATE TABLE early (id TEXT PRIMARY KEY, ok INT) WITHOUT ROWID;
 
 
 class Backlog:
-    """Every run rebuilds it from the plan and the orders, so a crash loses nothing here.
-
-    What it is told of a row that the run has not asked for is ignored.
-    """
+    """Every run rebuilds it from the plan and the orders, so a crash loses nothing here."""
 
     def __init__(self) -> None:
         self.tally = Tally()
@@ -54,15 +52,24 @@ class Backlog:
 
     def remember(self, entries: Iterable[Entry]) -> None:
         self._db.executemany(
-            "UPDATE rows SET replies = ?, troubles = ?, alone = ? WHERE id = ?",
+            "INSERT INTO rows (id, row, replies, troubles, alone, wanted) "
+            "VALUES (?, ?, ?, ?, ?, 0) ON CONFLICT (id) DO UPDATE SET "
+            "replies = excluded.replies, troubles = excluded.troubles, alone = excluded.alone",
             (
-                (pickle.dumps(replies) if replies else None, troubles, alone, row.id)
+                (
+                    row.id,
+                    pickle.dumps(tuple(row)),
+                    pickle.dumps(replies) if replies else None,
+                    troubles,
+                    alone,
+                )
                 for row, replies, troubles, alone, *_ in entries
             ),
         )
 
     def finish(self, ids: Sequence[str], *, ok: bool) -> int:
         """Returns how many of them the run had asked for."""
+        self._db.executemany("DELETE FROM rows WHERE id = ? AND NOT wanted", zip(ids))
         self._db.executemany(
             "REPLACE INTO early SELECT :id, :ok WHERE :id NOT IN (SELECT id FROM rows)",
             ({"id": each, "ok": ok} for each in ids),
@@ -79,7 +86,8 @@ class Backlog:
         self._db.execute("DELETE FROM rows")
 
     def has_waiting(self) -> bool:
-        return bool(self._db.execute("SELECT 1 FROM rows WHERE batch IS NULL LIMIT 1").fetchone())
+        found = self._db.execute("SELECT 1 FROM rows WHERE batch IS NULL AND wanted LIMIT 1")
+        return bool(found.fetchone())
 
     def entries(self, batch: str | None, *, begun: bool = False) -> Iterator[list[Entry]]:
         """A batch's rows, or with None those that wait. `begun` are those that have had a reply."""
@@ -94,8 +102,8 @@ class Backlog:
         """It never ends between the rows of one request."""
         found = self._db.execute(
             "SELECT rowid, row, replies, troubles, alone, request, reserved FROM rows "
-            "WHERE batch IS ? AND rowid > ? AND (alone OR NOT ?) ORDER BY rowid",
-            [batch, last, begun],
+            f"WHERE batch IS ? AND rowid > ? AND {'alone' if begun else 'wanted'} ORDER BY rowid",
+            [batch, last],
         )
         chunk, size = list[Entry](), 0
         for rowid, row, replies, troubles, alone, request, reserved in found:

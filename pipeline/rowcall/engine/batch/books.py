@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Sequence
 
 from rowcall.engine.batch.backlog import Backlog
@@ -22,11 +23,17 @@ _FAILURE_WINDOW_ROWS = 200
 
 class Books:
     def __init__(
-        self, job: Job, settings: str, ledger: Ledger, account: Account | None, backlog: Backlog
+        self,
+        job: Job,
+        settings: str,
+        ledger: Ledger,
+        account: Account | None,
+        backlog: Backlog,
+        variant: str | None,
     ) -> None:
         self.job, self.settings, self.account, self.tally = job, settings, account, backlog.tally
-        self.public, self._ledger = job.public(), ledger
-        self.orders, self.backlog, self.room = Orders(ledger), backlog, Room()
+        self.public, self.variant, self._ledger = job.public(), variant, ledger
+        self.orders, self.backlog, self.room = Orders(ledger, variant), backlog, Room()
         self.outstanding: list[Order] = []
         self.halt: Paused | None = None  # why nothing more is submitted
         self._in_vain = self._first_failures = 0
@@ -35,15 +42,11 @@ class Books:
     def queued_tokens(self) -> int:
         return sum(order.tokens for order in self.outstanding)
 
-    def adopt(self) -> None:
+    async def adopt(self) -> None:
         """Once the backlog is filled, take over earlier runs' batches and hold back their rows."""
-        for entries in self.orders.conversations(self.settings):
-            self.backlog.remember(entries)
-        outstanding = self.orders.outstanding()
-        for order in outstanding:
-            for entries in self.orders.entries(order):
-                self.backlog.assign(order.name, entries)
-        self.outstanding = outstanding
+        self.outstanding, reserved = await asyncio.to_thread(self._recall)
+        for order in self.outstanding:  # a budget that has started afresh must still pay for them
+            await self._commit(order, reserved[order.name])
 
     async def open(self, order: Order, reserved: int) -> None:
         """Before the batch is created. A crash after this leaves an order that is looked for."""
@@ -108,8 +111,18 @@ class Books:
     def stop_submitting(self, cause: str | Paused) -> None:
         self.halt = self.halt or (Paused(cause) if isinstance(cause, str) else cause)
 
+    def _recall(self) -> tuple[list[Order], Counter[str]]:
+        for entries in self.orders.conversations(self.settings):
+            self.backlog.remember(entries)
+        outstanding, reserved = self.orders.outstanding(), Counter[str]()
+        for order in outstanding:
+            for entries in self.orders.entries(order):
+                self.backlog.assign(order.name, entries)
+                reserved[order.name] += sum(entry.reserved for entry in entries)
+        return outstanding, reserved
+
     async def _commit(self, order: Order, amount: int) -> None:
-        """To the budget under which the order was made, which may be another variant's."""
+        """To the budget under which the order was made, which the present job may not have."""
         if order.account is None:
             return
         budget, account = Budget(**order.job["budget"]), self.account

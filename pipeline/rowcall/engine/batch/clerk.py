@@ -22,7 +22,15 @@ _UNFIT = {
     "on_request_start": _REPEATED,
     "on_request_end": _REPEATED,
 }
-_ACCESS = {"base_url", "api_key_env", "extra_headers", "organization", "project"}
+_ACCESS = {
+    "base_url",
+    "api_key",
+    "api_key_env",
+    "keyring_service",
+    "extra_headers",
+    "organization",
+    "project",
+}
 
 
 def check(job: Job) -> None:
@@ -31,6 +39,7 @@ def check(job: Job) -> None:
         if getattr(job, setting):
             remedy = "Remove it, or set mode: live."
             raise JobError(f"Batch mode cannot use `{setting}`. {reason} {remedy}", setting)
+    job.load_code()
     with within("model"):
         batch.check(job.model)
         providers.check_key(job.model)
@@ -81,7 +90,7 @@ def restore(stored: dict[str, Any], job: Job) -> Job:
     model = dict(stored["model"])
     model.pop("extra_headers", None)
     if all(model.get(name) == public["model"].get(name) for name in ("provider", "base_url")):
-        model |= job.model.model_dump(include=_ACCESS)
+        model |= {name: value for name, value in job.model if name in _ACCESS}
     if names := stored.get("validators"):
         # Only code that the operator has let this job run: a file in the output names no other.
         lent = dict(zip(public.get("validators", ()), job.validators, strict=True))

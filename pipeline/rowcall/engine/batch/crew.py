@@ -26,9 +26,12 @@ _LONGEST_WAIT_S = 60.0
 
 
 class BatchCrew:
-    def __init__(self, live: Crew) -> None:
-        """`live` is the crew that the run would otherwise have, which may have left work."""
-        self._live, self._backlog = live, Backlog()
+    def __init__(self, live: Crew, variant: str | None) -> None:
+        """`live` is the crew that the run would otherwise have, which may have left work.
+
+        It sees only the batches of `variant`. With None it sees all, and can only withdraw them.
+        """
+        self._live, self._variant, self._backlog = live, variant, Backlog()
         self.tally = self._backlog.tally
         self._stopped = asyncio.Event()
         self._cause: Paused | None = None
@@ -80,7 +83,8 @@ class BatchCrew:
     async def _open(
         self, job: Job, settings: str, ledger: Ledger, account: Account | None
     ) -> AsyncIterator[tuple[Books, clerk.Clerks]]:
-        books, clerks = Books(job, settings, ledger, account, self._backlog), clerk.Clerks(job)
+        books = Books(job, settings, ledger, account, self._backlog, self._variant)
+        clerks = clerk.Clerks(job)
         self._backlog.clear()  # a run may put its crew to work several times
         try:
             yield books, clerks
@@ -93,7 +97,7 @@ class BatchCrew:
             await clerks.close()
 
     async def _see_through(self, books: Books, watch: Watch, submitter: Submitter | None) -> None:
-        await asyncio.to_thread(books.adopt)
+        await books.adopt()
         self._watch, self._doing = watch, ""
         wait_s, reached = _FIRST_WAIT_S, False
         failing_since: float | None = None

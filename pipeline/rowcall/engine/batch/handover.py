@@ -6,7 +6,9 @@ import asyncio
 from collections.abc import AsyncIterable
 
 from rowcall.engine.batch.orders import Orders
+from rowcall.engine.batch.others import Others
 from rowcall.engine.budget import Account
+from rowcall.engine.changes import MAIN
 from rowcall.engine.crew import Crew, LocalCrew
 from rowcall.engine.progress import Tally
 from rowcall.engine.row import Row
@@ -15,13 +17,13 @@ from rowcall.job import Job
 from rowcall.storage import Ledger
 
 
-def with_batches(live: Crew, job: Job) -> Crew:
+def with_batches(live: Crew, job: Job, variant: str | None = None) -> Crew:
     """The crew for the job's mode. Neither sends a row that is in an outstanding batch."""
     if job.mode == "live":
-        return _AfterBatches(live, job)
+        return _Handover(live, job, variant or MAIN)
     from rowcall.engine.batch.crew import BatchCrew
 
-    return BatchCrew(live)
+    return _Handover(BatchCrew(live, variant or MAIN), job, variant or MAIN)
 
 
 def outstanding(ledger: Ledger) -> int:
@@ -30,43 +32,44 @@ def outstanding(ledger: Ledger) -> int:
 
 
 async def withdraw(ledger: Ledger, job: Job) -> int:
-    """Cancel the outstanding batches, keep what they finished, and return how many there were.
+    """Cancel every variant's batches, keep what they finished, and return how many there were.
 
     The output folder must be held. Raises Paused.
     """
     if count := await asyncio.to_thread(outstanding, ledger):
         from rowcall.engine.batch.crew import BatchCrew
 
-        await BatchCrew(LocalCrew()).withdraw(job, ledger)
+        await BatchCrew(LocalCrew(), None).withdraw(job, ledger)
     return count
 
 
-class _AfterBatches:
-    """A live crew that starts once no batch is outstanding."""
+class _Handover:
+    """A crew that leaves other variants' batches alone. If live, it first cancels its own."""
 
-    def __init__(self, live: Crew, job: Job) -> None:
-        self._live, self._job = live, job
+    def __init__(self, crew: Crew, job: Job, variant: str) -> None:
+        self._crew, self._job, self._variant = crew, job, variant
         self._withdrawing: Crew | None = None
         self._paused: Paused | None = None
 
     @property
     def tally(self) -> Tally:
-        return self._live.tally
+        return self._crew.tally
 
     @property
     def activity(self) -> str:
-        return (self._withdrawing or self._live).activity
+        return (self._withdrawing or self._crew).activity
 
     def check(self, job: Job) -> None:
-        self._live.check(job)
+        self._crew.check(job)
 
     async def recover(self, ledger: Ledger) -> None:
-        await self._live.recover(ledger)
-        if not await asyncio.to_thread(Orders(ledger).any_files):
+        await self._crew.recover(ledger)
+        own = Orders(ledger, self._variant)
+        if self._job.mode == "batch" or not await asyncio.to_thread(own.files):
             return
         from rowcall.engine.batch.crew import BatchCrew
 
-        self._withdrawing = crew = BatchCrew(self._live)
+        self._withdrawing = crew = BatchCrew(self._crew, self._variant)
         try:
             await crew.withdraw(self._job, ledger)
         except Paused as paused:
@@ -84,7 +87,10 @@ class _AfterBatches:
     ) -> None:
         if self._paused:
             raise self._paused
-        await self._live.work(job, settings, ledger, batches, account)
+        others = await asyncio.to_thread(Others, Orders(ledger), self._variant)
+        await self._crew.work(job, settings, ledger, others.sift(batches), account)
+        if paused := others.pause():
+            raise paused
 
     def stop(self, cause: Paused | None = None) -> None:
-        (self._withdrawing or self._live).stop(cause)
+        (self._withdrawing or self._crew).stop(cause)

@@ -40,6 +40,7 @@ class Order:
     """One batch: the intent to buy it, and all that is needed to collect it under another job."""
 
     name: str
+    variant: str  # only its runs collect or cancel the batch
     job: dict[str, Any]  # without its secrets
     settings: str
     account: str | None  # the name of the budget's file
@@ -59,17 +60,20 @@ def line_name(order: str, row: Row) -> str:
 
 
 class Orders:
-    def __init__(self, ledger: Ledger) -> None:
+    """Those of one variant, or with None those of all."""
+
+    def __init__(self, ledger: Ledger, variant: str | None = None) -> None:
         self._folder = ledger.root / "batches"
+        self._prefix = f"{variant}@" if variant else ""  # no variant's name has an @
 
     def file(self, order: Order) -> Location:
-        return self._folder / f"{order.name}.json"
+        return self._folder / f"{order.variant}@{order.name}.json"
 
-    def any_files(self) -> bool:
-        return bool(self._folder.files())
+    def files(self) -> list[Location]:
+        return [file for file in self._folder.files() if file.name.startswith(self._prefix)]
 
     def outstanding(self) -> list[Order]:
-        files = [file for file in self._folder.files() if file.name.endswith(".json")]
+        files = [file for file in self.files() if file.name.endswith(".json")]
         return [Order(**stored) for file in files if (stored := file.read_json())]
 
     def open(self, order: Order, entries: Iterable[list[Entry]]) -> None:
@@ -83,6 +87,9 @@ class Orders:
     def entries(self, order: Order) -> Iterator[list[Entry]]:
         """In the same chunks every time."""
         return _read(self._rows(order))
+
+    def ids(self, order: Order) -> list[str]:
+        return list(self._rows(order).open_parquet().read(["id"])["id"].to_pylist())
 
     def close(self, order: Order) -> None:
         self.file(order).delete()
@@ -98,14 +105,14 @@ class Orders:
 
     def sweep(self) -> None:
         """With no order outstanding, remove whatever else is here."""
-        for file in self._folder.files():
+        for file in self.files():
             file.delete()
 
     def _rows(self, order: Order) -> Location:
-        return self._folder / f"{order.name}.parquet"
+        return self._folder / f"{order.variant}@{order.name}.parquet"
 
     def _conversations(self, settings: str) -> Location:
-        return self._folder / f"conversations-{settings}.parquet"
+        return self._folder / f"{self._prefix}conversations-{settings}.parquet"
 
 
 def _write(file: Location, chunks: Iterable[list[Entry]]) -> None:

@@ -138,6 +138,7 @@ class Submitter:
             return None
         return Order(
             name,
+            str(books.variant),
             books.public,
             books.settings,
             account=books.account.file.name if books.account else None,

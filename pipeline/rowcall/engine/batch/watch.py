@@ -48,7 +48,7 @@ class Watch:
             self._seen[order.name] = batch
             if batch.ended:
                 await collect(self._books, clerk, order, batch)
-            elif self._cancelling and not batch.cancelled:
+            elif self._cancelling and batch.cancellable:
                 await self._cancel(clerk.api, order, batch)
         except Missing as missing:
             raise Paused(
@@ -62,7 +62,7 @@ class Watch:
         try:
             await api.cancel(batch.id)
         except Failure:
-            if not (await api.get(batch.id)).ended:  # it may have ended just now
+            if (await api.get(batch.id)).cancellable:  # it may have ended just now
                 raise
 
     async def _find(self, clerk: Clerk, order: Order) -> Batch | None:

@@ -59,6 +59,7 @@ class AnthropicBatches(BatchApi):
             ended=ended,
             seconds=ended_at - created_at,
             cancelled=bool(data.get("cancel_initiated_at")),
+            cancellable=data["processing_status"] == "in_progress",
             whole=ended and not (counts["canceled"] or counts["expired"]),
             # Not `results_url`: the key goes to the job's own address, whatever a reply says.
             results=(f"{self.route}/{data['id']}/results",) if ended else (),

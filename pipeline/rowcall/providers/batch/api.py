@@ -15,6 +15,7 @@ from rowcall.errors import Failure, JobError, Kind, Paused, Throttled
 from rowcall.providers import addresses
 from rowcall.providers.content import Json, parse
 from rowcall.providers.exchange import Unreachable
+from rowcall.providers.failures import read_complaint
 from rowcall.providers.wire import NOT_THE_PROTOCOL, Wire
 
 _CONNECT_TIMEOUT_S = 20.0
@@ -46,6 +47,7 @@ class Batch(NamedTuple):
     seconds: float = 0  # from its creation to its end
     checking: bool = False  # it may yet be refused as a whole
     cancelled: bool = False
+    cancellable: bool = False  # it has requests left to run, and has not been cancelled
     whole: bool = False  # it ran to its end, so any line that is missing may have been billed
     upload: str | None = None  # the file that it was made from
     results: tuple[str, ...] = ()  # the routes that serve its lines
@@ -207,7 +209,10 @@ class BatchApi(ABC):
     def _error(self, route: str, status: int, body: bytes) -> Exception:
         if status in (404, 405, 410):
             return Missing(f"{self.wire.address} answered HTTP {status} for {route}.")
+        if status >= 500:  # whatever its words, it does not show that nothing was done
+            said = self.wire.scrub(read_complaint(body).message)
+            return Failure(Kind.SERVER, f"HTTP {status}: {said}", status=status)
         failure = self.wire.decode(status, body)
         assert isinstance(failure, Failure), "only a 2xx is a reply"
-        full = status < 500 and _QUEUE_FULL.search(str(failure))
+        full = _QUEUE_FULL.search(str(failure))
         return QueueFull(str(failure)) if full or isinstance(failure, Throttled) else failure

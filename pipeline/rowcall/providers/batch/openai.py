@@ -50,6 +50,7 @@ class OpenAIBatches(BatchApi):
             seconds=max(0, (data.get(f"{status}_at") or 0) - created_at),
             checking=status == "validating",
             cancelled=status in ("cancelling", "cancelled"),
+            cancellable=status in ("validating", "in_progress"),
             whole=status == "completed",
             upload=data.get("input_file_id"),
             results=tuple(f"/files/{file}/content" for file in files),

@@ -1,0 +1,48 @@
+"""The rows that other variants have in batches, and that a run must not buy again."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from itertools import compress
+
+import numpy as np
+
+from rowcall.engine.batch.orders import Orders
+from rowcall.engine.changes import MAIN
+from rowcall.engine.row import Row
+from rowcall.errors import Paused
+from rowcall.storage import ID
+
+
+class Others:
+    def __init__(self, orders: Orders, variant: str) -> None:
+        theirs = [order for order in orders.outstanding() if order.variant != variant]
+        self._owners = sorted({order.variant for order in theirs})
+        ids = (_ids(orders.ids(order)) for order in theirs)
+        self._ids = np.sort(np.concatenate([_ids(()), *ids]))
+        self._withheld = 0
+
+    async def sift(self, batches: AsyncIterable[list[Row]]) -> AsyncIterator[list[Row]]:
+        async for rows in batches:
+            if free := self._free(rows) if len(self._ids) else rows:
+                yield free
+
+    def pause(self) -> Paused | None:
+        """Why the run cannot finish, if `sift` has held any row back."""
+        if not self._withheld:
+            return None
+        owners = ["the main job" if name == MAIN else f"`{name}`" for name in self._owners]
+        return Paused(
+            f"{self._withheld:,} of these rows are in batches of {' or '.join(owners)}, and are "
+            "not bought twice. Run that again to collect them, or stop them with `rowcall cancel`."
+        )
+
+    def _free(self, rows: list[Row]) -> list[Row]:
+        ids = _ids(row.id for row in rows)
+        held = self._ids[np.searchsorted(self._ids, ids).clip(max=len(self._ids) - 1)] == ids
+        self._withheld += int(held.sum())
+        return list(compress(rows, ~held))
+
+
+def _ids(digits: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(digits)), ID)
