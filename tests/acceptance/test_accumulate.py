@@ -23,6 +23,16 @@ def test_rows_are_upserted_by_key_and_earlier_failures_are_tried_again(job, prov
     assert provider.tries == {1: 1, 3: 1, 5: 1}
 
 
+def test_a_variant_with_another_input_adds_nothing_to_the_main_job(job):
+    job.edit(key="id", accumulate=True)
+    job.run()
+    tickets([77]).write_parquet(job.folder / "other.parquet")
+    job.run("--as", "other", "--set", "input=other.parquet")
+    assert job.variant("other").counts == (21, 0, 0)
+    job.run()
+    job.verify()
+
+
 def test_a_key_that_does_not_tell_rows_apart_is_refused(job, provider):
     job.edit(key="id", accumulate=True)
     job.load([1, 2, 2])

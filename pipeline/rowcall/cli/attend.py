@@ -38,7 +38,7 @@ def attend(run: Run, file: JobFile, *, yes: bool = False, detached: bool = False
 def attend_sample(run: Run) -> None:
     """For a run that only serves another command, which goes on if it finishes."""
     if outstanding(run.ledger):
-        raise JobError("A sample would cancel the job's batches. Leave out --sample.")
+        raise JobError("The job has batches at the provider. Leave out --sample until they end.")
     summary, code = _see_through(run, yes=True)
     if summary.reason:
         raise Paused(summary.reason)

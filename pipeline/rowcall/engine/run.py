@@ -51,7 +51,7 @@ class Run:
         self.subject = Subject(job, self.published, sample)
         self._wording = self.asked.prompt if self.asked.prompt != job.prompt else None
         self.subject.reader.check(self.asked)
-        self._crew = with_batches(crew or LocalCrew(), self.asked)
+        self._crew = with_batches(crew or LocalCrew(), self.asked, self.published.name)
         self._crew.check(self.asked)
         self._foreman = Foreman(self._crew, self.ledger)
         self._cascade: Stage | None = None

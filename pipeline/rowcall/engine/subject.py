@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from rowcall.engine.accumulate import accumulate
+from rowcall.engine.changes import MAIN
 from rowcall.engine.columns import Columns
 from rowcall.engine.identify import Reader, Recipe
 from rowcall.engine.published import Published
@@ -16,7 +17,12 @@ class Subject:
 
     def __init__(self, job: Job, published: Published, sample: int | None = None) -> None:
         self.job, self._ledger, self._sample = job, published.ledger, sample
-        self._kept = self._ledger.root / "accumulated.parquet"
+        # A variant starts from the main job's rows, but what it adds to them is its own.
+        kept = self._ledger.root / "accumulated"
+        self._main, self._kept = (
+            kept / f"{MAIN}.parquet",
+            kept / f"{published.name or MAIN}.parquet",
+        )
         source = self._open(Location(job.input), job.read, None if job.accumulate else sample)
         for file in (published.results, published.errors):
             if source.reads(file):
@@ -33,7 +39,8 @@ class Subject:
         """If the job accumulates, add the input to the rows kept so far, and read those."""
         if self.job.accumulate and self.job.key:
             into = into or self._kept
-            accumulate(self.source, self.job.key, self._kept, into)
+            earlier = self._main if self._main.exists() else self._kept
+            accumulate(self.source, self.job.key, earlier, into)
             self.accumulated(into)
 
     def accumulated(self, file: Location | None = None) -> Subject:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from rowcall.engine.attachments import stand_in
+from rowcall.engine.cascade.marks import MarkedIndex
 from rowcall.engine.changes import LastRun
 from rowcall.engine.identify import NO_ID, Identified
 from rowcall.engine.plan import Plan, Step
@@ -34,7 +35,7 @@ class Survey:
     measured_ids: np.ndarray = field(default_factory=lambda: np.empty(0, ID))
     measured_bytes: np.ndarray = field(default_factory=lambda: np.empty(0))
 
-    def note(self, step: Step, answered_before: np.ndarray) -> None:
+    def note(self, step: Step, answered_before: np.ndarray, by_model: np.ndarray) -> None:
         batch, standing, due = step
         sizes, askable, answered = _sizes(batch), batch.ids != NO_ID, standing == ANSWERED
         fresh = due & (standing == UNASKED)
@@ -54,22 +55,25 @@ class Survey:
         self.repeat_bytes += sizes[due & batch.repeats].sum()
         if self.first is None and due.any():
             self.first = step.rows()[0]
-        if answered.any():
+        if by_model.any():
             # Ids are hashes, so the lowest are a fair sample.
-            ids = np.concatenate([self.measured_ids, batch.ids[answered]])
+            ids = np.concatenate([self.measured_ids, batch.ids[by_model]])
             self.measured_ids, kept = (
                 part[:_MOST_MEASURED] for part in np.unique(ids, return_index=True)
             )
-            self.measured_bytes = np.concatenate([self.measured_bytes, sizes[answered]])[kept]
+            self.measured_bytes = np.concatenate([self.measured_bytes, sizes[by_model]])[kept]
 
 
 def survey(subject: Subject, published: Published) -> Survey:
-    index, last = Index(published.ledger), LastRun(published.ledger, published.name)
+    ledger, cascade = published.ledger, subject.job.cascade
+    marked = MarkedIndex(ledger, cascade.identity()) if cascade else None
+    index, last = marked or Index(ledger), LastRun(ledger, published.name)
     reader, rows = subject.reader, subject.source.rows
     found = Survey(rows, last.edits(subject.job, reader))
     before = last.answered(reader, index) if found.edits else np.zeros(rows, bool)
     for step in iter(Plan(reader, index).step, None):
-        found.note(step, before[step.batch.indices])
+        own = marked.with_model(step.batch.ids) if marked else step.standing
+        found.note(step, before[step.batch.indices], own == ANSWERED)
     return found
 
 

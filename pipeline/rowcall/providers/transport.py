@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-import sys
+import resource
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
@@ -162,10 +162,6 @@ def _build_client(url: str, headers: Mapping[str, str], timeout_s: float) -> Cli
 
 def _allow_many_sockets() -> None:
     """Raise the soft limit on open files, which is often 1,024 or less."""
-    if sys.platform == "win32":
-        return
-    import resource
-
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     for wanted in _OPEN_FILES:
         allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)

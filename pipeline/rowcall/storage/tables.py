@@ -41,7 +41,8 @@ def heavy_row_bytes(groups: Iterable[tuple[int, int]]) -> float:
 
 def read_as(file: pq.ParquetFile, schema: pa.Schema, rows: int) -> Iterator[pa.Table]:
     """The file in batches with the given schema. A column that it lacks is null."""
-    present = [name for name in schema.names if name in file.schema_arrow.names]
+    stored = set(file.schema_arrow.names)
+    present = [name for name in schema.names if name in stored]
     for batch in file.iter_batches(rows, columns=present, use_threads=False):
         if not schema:
             yield pa.Table.from_batches([batch])  # keeps its length without any column
