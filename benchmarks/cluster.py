@@ -99,7 +99,7 @@ async def upkeep(redis: Redis) -> tuple[float, float]:
         async def beats() -> None:
             for name, share in shares.items():
                 await board.post_report(name, report, ["run"])
-                await share.renew(rows=1, done=0)
+                await share.renew(feeding=True, begun=0, done=0)
 
         async def cpu_s(step: Callable, times: int) -> tuple[float, float]:
             own, theirs = time.process_time(), _cpu_s(redis)

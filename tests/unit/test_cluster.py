@@ -64,6 +64,7 @@ claims = st.dictionaries(
         Claim,
         run=st.sampled_from("xyz"),
         rate=st.floats(0, 1e4),
+        feeding=st.booleans(),
         limited=st.booleans(),
         rows=st.integers(0, 100),
     ),
@@ -81,6 +82,11 @@ def test_shares_add_up_to_the_quota_and_nobody_starves(claims, concurrency, turn
     granted = slots(claims, turn)
     assert sum(granted.values()) == min(concurrency, sum(c.rows for c in claims.values()))
     assert all(granted[name] <= claim.rows for name, claim in claims.items())
+
+
+def test_one_who_has_run_out_of_rows_leaves_its_share_to_the_others_at_once():
+    ended, busy = Claim(run="x", rate=50, feeding=False), Claim(run="x", rate=50, limited=True)
+    assert fractions({"ended": ended, "busy": busy})["busy"] > 0.9
 
 
 def test_limits_found_by_trial_are_added_up():
@@ -125,6 +131,14 @@ def test_a_variable_goes_only_to_a_host_that_it_is_paired_with(variable, base_ur
     else:
         with pytest.raises(JobError, match=f"--allow-key {variable}="):
             Trust(pairs).check(job)
+
+
+def test_a_keyring_entry_goes_nowhere_until_it_is_paired():
+    model = {"name": "m", "base_url": "http://127.0.0.1:8000/v1", "keyring_service": "MY_API_KEY"}
+    job = Job(input="in", output="out", prompt="{{ text }}", model=model)
+    with pytest.raises(JobError, match=r"--allow-key keyring:MY_API_KEY=127\.0\.0\.1"):
+        Trust().check(job)
+    Trust(["keyring:MY_API_KEY=127.0.0.1"]).check(job)
 
 
 @pytest.mark.parametrize(

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import NoReturn
 
 from rowcall.engine import Run, posted_progress, unwritable
+from rowcall.engine.batch import outstanding
 from rowcall.report.terminal import say
 
 _WATCH_S = 15  # long enough to see a run refused, or find no worker
 
 
 def detach(run: Run, path: Path) -> NoReturn:
-    """Stay until the run has its first answer, so that a mistake is still seen here."""
+    """Stay until the run has its first answer or batch, so that a mistake is still seen here."""
     log = run.ledger.local / f"run-{time.strftime('%Y%m%dT%H%M%S')}-{os.getpid()}.log"
     arguments = [word for word in sys.argv[1:] if word != "--detach"]
     try:
@@ -36,7 +37,7 @@ def detach(run: Run, path: Path) -> NoReturn:
     deadline = time.monotonic() + _WATCH_S
     while child.poll() is None and time.monotonic() < deadline:
         pid, progress = posted_progress(run.ledger) or (None, None)
-        if pid == child.pid and progress and progress.tally.ok:
+        if pid == child.pid and progress and (progress.tally.ok or outstanding(run.ledger)):
             break
         time.sleep(0.1)
     if child.returncode is not None:

@@ -133,15 +133,17 @@ class Coordinator:
     def _hand_out(self, group: asyncio.TaskGroup) -> None:
         workers = self._staff.workers
         fair = math.ceil(len(self._backlog) / max(len(workers), 1))
+        # Shards hold whole packs, as each request pays for the instructions again.
+        pack = 1 if self._job.pack == "auto" else self._job.pack
         queued = Counter(outing.worker for outing in self._outings if not outing.fed)
         for worker in sorted(workers, key=queued.__getitem__):
             if self._backlog and queued[worker] < _QUEUED_PER_WORKER:
-                parcel = self._backlog.take(min(fair, self._staff.shard_rows(worker)))
-                self._dispatch(group, worker, parcel)
+                packs = math.ceil(min(fair, self._staff.shard_rows(worker)) / pack)
+                self._dispatch(group, worker, self._backlog.take(packs * pack))
 
     def _dispatch(self, group: asyncio.TaskGroup, worker: str, parcel: Parcel) -> None:
         shard = f"{self._run}-{next(self._numbers)}"
-        outing = Outing(shard, worker, parcel, self._watch, self._ledger)
+        outing = Outing(shard, worker, parcel, self._redis, self._watch, self._ledger)
         self._outings.add(outing)
         models = seal_models(self._job, self._watch.present[worker].public_key)
         arguments = (self._ledger.output.url, shard, models, parcel.alone)
@@ -151,7 +153,7 @@ class Coordinator:
 
     async def _see_through(self, outing: Outing, send: Callable[[], object]) -> None:
         on_fed = partial(self._staff.note_pace, outing.worker)
-        if culprit := await outing.travel(self._redis, self._backlog, send, on_fed):
+        if culprit := await outing.travel(self._backlog, send, on_fed):
             await asyncio.to_thread(self._convict, culprit, outing.shard)
             outing.tally.failed += 1
         self._outings.remove(outing)

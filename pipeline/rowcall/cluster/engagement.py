@@ -26,8 +26,7 @@ log = logging.getLogger(__name__)
 
 # Rows that have not left by then go back to the coordinator, so a slow worker hoards none.
 SLICE_S = 5.0
-_BETWEEN_SHARDS_S = 0.5  # a worker that was feeding this lately keeps its claim to slots
-_PLENTY = 1_000_000
+_BETWEEN_SHARDS_S = 0.5  # a worker that was feeding this lately keeps its share of the quota
 
 
 class Engagement:
@@ -54,13 +53,13 @@ class Engagement:
 
     async def renew_quota(self) -> None:
         tallies = [self._ended, *(shard.tally for shard in self.shards.values())]
-        rows = sum(s.taken - s.tally.ok - s.tally.failed for s in self.shards.values())
-        if self._feeding.locked() or time.monotonic() - self._fed_at < _BETWEEN_SHARDS_S:
-            rows = _PLENTY
+        begun = sum(s.taken - s.tally.ok - s.tally.failed for s in self.shards.values())
+        feeding = self._feeding.locked() or time.monotonic() - self._fed_at < _BETWEEN_SHARDS_S
+        if self.stopped:
+            feeding, begun = False, 0
+        done = sum(tally.ok + tally.failed for tally in tallies)
         for quota in self._quotas:
-            await quota.renew(
-                rows=0 if self.stopped else rows, done=sum(t.ok + t.failed for t in tallies)
-            )
+            await quota.renew(feeding=feeding, begun=begun, done=done)
         self._shared.set()
 
     async def close(self) -> None:

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import orjson
+import pyarrow.parquet as pq
 
 from rowcall.engine import Row, rows_from_table, rows_to_table
 from rowcall.storage import Ledger, Location, segment_name
@@ -39,7 +40,10 @@ class ShardFiles:
         return stored["settings"], stored["job"]
 
     def write(self, shard: str, rows: Sequence[Row]) -> None:
-        self._file(shard).write_table(rows_to_table(rows))
+        with self._file(shard).replacing() as file:
+            # The file is read once and whole, and these two would take most of the time.
+            options = {"use_dictionary": False, "write_statistics": False}
+            pq.write_table(rows_to_table(rows), file, compression="zstd", **options)
 
     def read(self, shard: str) -> list[Row]:
         return rows_from_table(self._file(shard).open_parquet().read(use_threads=False))

@@ -18,6 +18,7 @@ from rowcall.storage import Location, Record
 _GATHER_SHARE, _LEAST_GATHER_S, _MOST_GATHER_S = 0.02, 0.004, 0.05
 _RETRY_S = 0.2
 _KEEP_S = 30 * 86_400  # for a run that nobody resumes
+_COPY = "-salvaged"
 
 
 class RedisJournal:
@@ -62,13 +63,18 @@ class RedisJournal:
             await self._redis.expire(key, _KEEP_S)
 
 
+async def back_up(redis: Redis, files: ShardFiles, shard: str) -> None:
+    """Seal a copy of the journal, if it has lines. Its worker may still be adding to it."""
+    chunks = cast(list[bytes], await redis.lrange(_key(shard), 0, -1))
+    await asyncio.to_thread(files.seal, shard + _COPY, b"".join(chunks).splitlines())
+
+
 async def salvage(redis: Redis, files: ShardFiles, shard: str) -> list[Location]:
     """Seal what a worker left in Redis. Returns the files that hold the shard's records."""
-    chunks = cast(list[bytes], await redis.lrange(_key(shard), 0, -1))
-    names = (shard, f"{shard}-salvaged")
-    await asyncio.to_thread(files.seal, names[1], b"".join(chunks).splitlines())
+    await back_up(redis, files, shard)
     await redis.delete(_key(shard))
-    return [file for file in map(files.sealed, names) if await asyncio.to_thread(file.exists)]
+    sealed = map(files.sealed, (shard, shard + _COPY))
+    return [file for file in sealed if await asyncio.to_thread(file.exists)]
 
 
 def _key(shard: str) -> str:

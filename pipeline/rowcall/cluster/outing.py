@@ -16,31 +16,30 @@ from redis.asyncio import Redis
 from rowcall.cluster.backlog import Backlog, Parcel
 from rowcall.cluster.board import LEASE_S, ShardReport
 from rowcall.cluster.files import ShardFiles
-from rowcall.cluster.journal import salvage
+from rowcall.cluster.journal import back_up, salvage
 from rowcall.cluster.watch import Watch
 from rowcall.engine import Row, Tally
 from rowcall.providers import Usage
 from rowcall.storage import TOKENS, Ledger, Location
 
+_BACK_UP_AFTER_S = 1.0  # of silence, which is five missed reports
+
 
 class Outing:
     def __init__(
-        self, shard: str, worker: str, parcel: Parcel, watch: Watch, ledger: Ledger
+        self, shard: str, worker: str, parcel: Parcel, redis: Redis, watch: Watch, ledger: Ledger
     ) -> None:
-        self.shard, self.worker, self.parcel = shard, worker, parcel
+        self.shard, self.worker, self.parcel, self._redis = shard, worker, parcel, redis
         self._watch, self._ledger, self._files = watch, ledger, ShardFiles(ledger)
         self.report: ShardReport | None = None  # the latest, once the worker has claimed it
         self.tally = Tally()
         self.sealed: list[Location] = []  # the files with its records, once it is back
         self.fed = False
         self.recalled = False
+        self._backed_up = False  # since the worker was last heard
 
     async def travel(
-        self,
-        redis: Redis,
-        backlog: Backlog,
-        send: Callable[[], object],
-        on_fed: Callable[[ShardReport], None],
+        self, backlog: Backlog, send: Callable[[], object], on_fed: Callable[[ShardReport], None]
     ) -> Row | None:
         """Return once each row is sealed or back in the backlog, or is proved to kill workers."""
         leases = self._watch.roster[self.worker].shards
@@ -59,15 +58,14 @@ class Outing:
         if self.report and self.report.sealed and settled == len(self.parcel.rows):
             self.sealed = [self._files.sealed(self.shard)] if settled else []
             return None
-        culprit = await self._call_in(redis, backlog)
+        culprit = await self._call_in(backlog)
         await asyncio.to_thread(self._files.delete, self.shard)
         return culprit
 
     async def _follow(self, backlog: Backlog, on_fed: Callable[[ShardReport], None]) -> None:
         heard_at = time.monotonic()
         while not self.recalled:
-            await self._watch.refreshed()
-            if report := self._look():
+            if report := await self._listen():
                 heard_at = time.monotonic()
                 if report.fed_s is not None and not self.fed:
                     self.fed, rows = True, self.parcel.rows
@@ -81,22 +79,30 @@ class Outing:
             if dropped or self._watch.gone(self.worker) or time.monotonic() - heard_at > LEASE_S:
                 return
 
-    def _look(self) -> ShardReport | None:
+    async def _listen(self) -> ShardReport | None:
+        """The shard's line in the next reading, if it has one."""
+        await self._watch.refreshed()
+        if self._watch.silent_s(self.worker) < _BACK_UP_AFTER_S:
+            self._backed_up = False
+        elif not self._backed_up:
+            # If the worker is dead, Redis has the only copy of its answers until the lease ends.
+            with suppress(RedisError):
+                await back_up(self._redis, self._files, self.shard)
+                self._backed_up = True
         worker = self._watch.present.get(self.worker)
         if report := worker.shards.get(self.shard) if worker else None:
             self.report, self.tally = report, report.tally
         return report
 
-    async def _call_in(self, redis: Redis, backlog: Backlog) -> Row | None:
+    async def _call_in(self, backlog: Backlog) -> Row | None:
         """Wait until nobody works on the shard, then find out from its records what is left."""
         watch = self._watch
         while True:
-            await watch.refreshed()
-            report = self._look()
+            report = await self._listen()
             let_go = self.worker in watch.present and (not report or report.done)
             if let_go or watch.gone(self.worker):
                 with suppress(RedisError):
-                    self.sealed = await salvage(redis, self._files, self.shard)
+                    self.sealed = await salvage(self._redis, self._files, self.shard)
                     break
         self.tally, final = await asyncio.to_thread(self._recount)
         left = self.parcel._replace(rows=[row for row in self.parcel.rows if row.id not in final])

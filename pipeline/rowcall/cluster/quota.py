@@ -15,6 +15,7 @@ from rowcall.providers import Model, public_address, read_key
 
 _TURN_S = 2
 _RATE_MEMORY_S = 2.0
+_PLENTY = 1_000_000
 
 # Rates may be a moment out of date, but a limit on concurrency is exact: a slot is granted only
 # once whoever held it has said that it no longer does.
@@ -61,13 +62,14 @@ class QuotaShare:
         self._fraction, self._granted, self._turn = 1.0, 0, 0
         self._done, self._at = 0, time.monotonic()
 
-    async def renew(self, *, rows: int, done: int) -> None:
-        """`rows` could use a slot now, and `done` have been finished in all."""
+    async def renew(self, *, feeding: bool, begun: int, done: int) -> None:
+        """`begun` rows are not final yet, and `done` have been finished in all."""
         claim, now = self._claim, time.monotonic()
         elapsed = now - self._at
         claim.rate += (done - self._done - claim.rate * elapsed) / (elapsed + _RATE_MEMORY_S)
         self._done, self._at = done, now
-        claim.rows, claim.found = rows, self._channel.found._asdict()
+        claim.feeding, claim.rows = feeding, _PLENTY if feeding else begun
+        claim.found = self._channel.found._asdict()
         claim.limited = self._channel.waiting_for in ("request limit", "token limit")
         wanted = slots(self._claims | {self._name: claim}, self._turn).get(self._name, 0)
         self._apply(min(wanted, self._granted))  # let go of slots before saying so

@@ -36,12 +36,14 @@ async def recover(ledger: Ledger, broker: Broker | None) -> None:
 
 
 async def _call_in(broker: Broker, files: ShardFiles, shards: list[str]) -> None:
-    from rowcall.cluster.journal import salvage
+    from rowcall.cluster.journal import back_up, salvage
 
     async with broker.session() as redis:
         board = Board(redis)
         for run in set(map(run_of, shards)):
             await board.post_roster(run, {})
+        for shard in shards:  # the wait for a dead worker is long, and Redis might not outlast it
+            await back_up(redis, files, shard)
         await asyncio.sleep(_ROLL_CALL_S)
         while any(
             report.state != "gone" and not report.shards.keys().isdisjoint(shards)

@@ -17,6 +17,7 @@ class Claim(BaseModel):
 
     run: str
     rate: float = 0  # rows a second, lately
+    feeding: bool = True  # whether it has rows that it has not begun
     limited: bool = False  # whether it waits for a request or token limit
     concurrency: int = 0  # the job's own limit; 0 for none
     rows: int = 0  # that could use a slot
@@ -29,7 +30,7 @@ def fractions(claims: Mapping[str, Claim]) -> dict[str, float]:
     total = sum(claim.rate for claim in claims.values()) or 1
     least = 0.1 / len(claims)
     wants = {
-        name: 1 if claim.limited else least + _HEADROOM * claim.rate / total
+        name: 1 if claim.limited else least + claim.feeding * _HEADROOM * claim.rate / total
         for name, claim in claims.items()
     }
     shares = _fill(1, wants)

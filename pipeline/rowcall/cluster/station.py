@@ -122,7 +122,8 @@ class Station:
             job = Job.model_validate(public | self._opener.open_models(models))
             self._trust.check(job)
             await asyncio.to_thread(job.load_code)
-            if not self._engaged(run):
+            # One that began after `drain` would keep the worker until the whole job ends.
+            if not self._engaged(run) and self._leased(shard):
                 self._engage(Engagement(self._redis, run, job, settings, ledger))
         if (engagement := self._engaged(run)) and self._leased(shard):
             await engagement.work(shard, rows, report, fed)

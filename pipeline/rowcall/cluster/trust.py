@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from urllib.parse import urlsplit
 
@@ -11,16 +12,17 @@ from rowcall.job import Job
 from rowcall.providers import VENDORS, Model, is_loopback, key_variable
 
 ALLOW_VARIABLE, CODE_VARIABLE = "ROWCALL_ALLOW_KEY", "ROWCALL_ALLOW_CODE"
+_PAIR = re.compile(r"(\w+|keyring:[^\s=]+)=[^\s/]+")
 
 
 class Trust:
     def __init__(self, pairs: Iterable[str] = (), *, code: bool = False) -> None:
-        """Each pair is NAME=HOST, or NAME=HOST:PORT to allow only that port."""
+        """Each pair is NAME=HOST, or NAME=HOST:PORT for one port. NAME may be keyring:SERVICE."""
         self._code = code
         self._allowed: set[tuple[str, str]] = set()
         for pair in pairs:
             name, _, host = pair.partition("=")
-            if not name.isidentifier() or len(host.split()) != 1 or "/" in host:
+            if not _PAIR.fullmatch(pair):
                 raise JobError(
                     "Write --allow-key as a variable's name and a host, "
                     "such as GATEWAY_API_KEY=llm.example.com."
@@ -49,4 +51,4 @@ class Trust:
         if vendors := [vendor for vendor in VENDORS.values() if vendor.key_env == name]:
             # Azure's hosts belong to its customers, so the operator must name theirs.
             return any(vendor.base_url and vendor.owns(url) for vendor in vendors)
-        return name.endswith("_API_KEY") and is_loopback(url)
+        return name.isidentifier() and name.endswith("_API_KEY") and is_loopback(url)

@@ -50,6 +50,9 @@ class Watch:
         """Whether a worker has ended, or has been silent so long that it has stopped sending."""
         return worker not in self._latest or self._latest[worker].state == "gone"
 
+    def silent_s(self, worker: str) -> float:
+        return self.read_at - self._heard_at.get(worker, 0)
+
     async def _poll(self) -> None:
         while True:
             reading, self._next_reading = self._next_reading, asyncio.Event()
