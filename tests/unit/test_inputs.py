@@ -103,6 +103,7 @@ SAME = {
     "plain.jsonl": JSONL,
     "loose.ndjson": "\ufeff" + JSONL.replace("\n", "\r\n \n"),
     "zipped.jsonl.zst": pa.compress(JSONL.encode(), "zstd", asbytes=True),
+    "joined.jsonl": "".join("\ufeff" + line for line in JSONL.splitlines(keepends=True)),
     "array.json": json.dumps(ROWS, indent=2),
     "lines.json": JSONL,
     "wrapped.json": json.dumps({"count": 3, "data": ROWS}),
@@ -146,6 +147,8 @@ REFUSED = {
     "cut.csv.gz": (ZIPPED[:-12], "whole"),
     "blank.jsonl": ("\n\n", "empty"),
     "array.jsonl": (json.dumps(ROWS), "`read.format: json`"),
+    "lists.json": ('{"id": [1, 2], "text": ["a", "b"]}', "column by column"),
+    "pandas.json": ('{"text": {"0": "a", "1": "b"}}', "column by column"),
     "cut.json": (json.dumps(ROWS)[:-1], "cut short"),
     "broken.json": ('[\n{"id": 1},\n{id: 2}\n]', "line 3"),
     "deep.json": ("[" * 100_000, "32 levels"),
@@ -185,6 +188,25 @@ def test_a_setting_settles_what_the_file_does_not_say(save, name, content, readi
 
 
 @pytest.mark.usefixtures("either_csv_parser")
+@pytest.mark.usefixtures("either_csv_parser")
+def test_empty_rows_are_dropped_beside_a_broken_one(save):
+    rows = rows_of(opened(save("a.csv", "id,text\n1,a\n,\n2,b,c\n3,d\n")))
+    assert [row["id"] for row in rows] == ["1", None, "3"]
+
+
+@pytest.mark.parametrize("other", ['"a"', "{}", "1"])
+def test_a_long_integer_is_never_rounded(save, other):
+    value = f'{{"n": {2**70}}}' if other == "{}" else str(2**70)
+    rows = rows_of(opened(save("a.jsonl", f'{{"text": {value}}}\n{{"text": {other}}}\n')))
+    assert rows[0]["text"] == value
+
+
+def test_one_row_of_lists_is_no_table_by_columns(save):
+    row = {"id": [1, 2], "text": ["a", "b"]}
+    for saved in ([row], {"data": [row]}):
+        assert rows_of(opened(save("a.json", json.dumps(saved)))) == [row]
+
+
 def test_quotes_can_be_plain_text(save):
     source = opened(save("a.tsv", 'id\ttext\n1\t"Hi" he said\n2\t"open\n'), quotes=False)
     assert [row["text"] for row in rows_of(source)] == ['"Hi" he said', '"open']

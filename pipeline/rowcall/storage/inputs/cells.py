@@ -26,7 +26,8 @@ def text_table(rows: Sequence[Sequence[str | None]], names: Sequence[str]) -> pa
 def tidy(table: pa.Table, header: Sequence[str]) -> pa.Table:
     """Without the rows that are wholly blank, or the blank columns that have no name."""
     empty = pa.repeat(True, len(table))
-    for column in table.columns:
+    # A broken row's cells are null, so it stays.
+    for column in (table[name] for name in table.column_names if name != ROW_FAULT):
         if not pc.any(empty := pc.and_(empty, _blank(column).fill_null(False))).as_py():
             break
     else:

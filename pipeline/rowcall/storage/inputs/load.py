@@ -16,6 +16,7 @@ from rowcall.storage.inputs.cells import ROW_FAULT, check_size
 from rowcall.storage.inputs.delimited import read_delimited
 from rowcall.storage.inputs.headers import Speller, folded
 from rowcall.storage.inputs.listing import FILE_COLUMNS, File, Listing
+from rowcall.storage.inputs.margins import without_margins
 from rowcall.storage.inputs.objects import read_json, read_json_lines
 from rowcall.storage.inputs.parts import AnsweredPart, ParquetPart, Part, Scratch, with_partitions
 from rowcall.storage.inputs.reading import Empty, Reading, Unreadable, blaming
@@ -24,6 +25,7 @@ from rowcall.storage.inputs.workbook import read_workbook
 from rowcall.storage.tables import row_bytes, rows_per_chunk
 
 _TEXT_READERS = {"csv": read_delimited, "jsonl": read_json_lines, "json": read_json}
+_SHEETS = ("csv", "excel")
 _SMALL_PARQUET_BYTES = 64 << 10  # reading the footer alone would fetch as much
 _SMALL_BYTES = 1 << 20
 _FETCHES_IN_FLIGHT = 32
@@ -52,7 +54,8 @@ def load(listing: Listing, reading: Reading, wanted: Sequence[str]) -> list[Part
                 continue
             in_folders = set(map(folded, file.partitions))
             in_file = [name for name in wanted if folded(name) not in in_folders]
-            for table in _mostly_whole(_tables(file, opened, reading, in_file), file):
+            tables = _mostly_whole(_tables(file, opened, reading, in_file), file)
+            for table in without_margins(tables, reading) if file.format in _SHEETS else tables:
                 scratch.add_table(with_partitions(_respelt(table, file, spell), file, spell))
     with blaming(files[-1].location):
         return scratch.finish()

@@ -11,7 +11,6 @@ from typing import IO, Any, NamedTuple
 
 import orjson
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from rowcall.storage.inputs.cells import WHOLE_NUMBERS, as_text, with_faults
 from rowcall.storage.inputs.headers import folded
@@ -28,6 +27,7 @@ from rowcall.storage.inputs.streams import BLOCK_CHARS, first_lines
 
 _TABLE_ROWS = 4096
 _TOO_DEEP = f"is nested over {MAX_NESTING} levels deep. Flatten it."
+_DIGITS_AS_ZERO = bytes.maketrans(b"123456789", b"0" * 9)  # quicker than a regular expression
 _GAP = re.compile(r"[\s,\ufeff]*")
 
 
@@ -47,16 +47,14 @@ def read_json_lines(text: IO[str], reading: Reading, wanted: Collection[str]) ->
 
 def _lines_table(lines: list[str], done: int) -> pa.Table:
     # orjson is the quicker by far, but refuses NaN and rounds an integer of over 64 bits.
-    with suppress(orjson.JSONDecodeError):
-        table = _table(list(map(orjson.loads, lines)), "Line", done)
-        floats = (column for column in table.columns if column.type == pa.float64())
-        if all((pc.max(pc.abs(column)).as_py() or 0) < 2**63 for column in floats):
-            return table
+    if b"0" * 19 not in "".join(lines).encode().translate(_DIGITS_AS_ZERO):
+        with suppress(orjson.JSONDecodeError):
+            return _table(list(map(orjson.loads, lines)), "Line", done)
     return _table(list(map(_parse_line, lines)), "Line", done)
 
 
 def _parse_line(line: str) -> Any:
-    if not (line := line.strip().removesuffix(",")):
+    if not (line := line.removeprefix("\ufeff").strip().removesuffix(",")):
         return {}
     try:
         return json.loads(line)
@@ -70,13 +68,26 @@ def _parse_line(line: str) -> Any:
 
 
 def read_json(text: IO[str], reading: Reading, wanted: Collection[str]) -> Iterator[pa.Table]:
-    done, names = 0, set(map(folded, wanted))
-    for values in _Values(text).blocks():
+    done, names, file = 0, set(map(folded, wanted)), _Values(text)
+    for values in file.blocks():
         if not done and len(values) == 1:
-            values = _unwrapped(values[0], names)
+            values = _unwrapped(only := values[0], names)
+            if values[0] is only and not file.in_array and _is_by_column(only):
+                raise Unreadable(
+                    "It looks like a table saved column by column. Save it as a list of rows, as "
+                    'with pandas\' orient="records". If it is one row, put [ and ] around it.'
+                )
         for start in range(0, len(values), _TABLE_ROWS):
             yield _table(values[start : start + _TABLE_ROWS], "Item", done + start)
         done += len(values)
+
+
+def _is_by_column(value: Any) -> bool:
+    """Whether it is like {"id": [1, 2], "text": ["a", "b"]}, or {"text": {"0": "a", "1": "b"}}."""
+    columns = list(value.values()) if isinstance(value, dict) else []
+    lists = len(columns) > 1 and all(isinstance(c, list) for c in columns)
+    numbered = all(isinstance(c, dict) and all(map(str.isdigit, c)) for c in columns)
+    return (lists or numbered) and len(set(map(len, columns))) == 1 and len(columns[0]) > 1
 
 
 def _unwrapped(value: Any, wanted: set[str]) -> list[Any]:
@@ -99,10 +110,12 @@ class _Values:
     def __init__(self, text: IO[str]) -> None:
         self._text, self._held, self._lines_done = text, "", 0
         self._decode = json.JSONDecoder().raw_decode
+        self.in_array = False
 
     def blocks(self) -> Iterator[list[Any]]:
         self._held = self._text.read(BLOCK_CHARS).removeprefix("\ufeff")
-        if in_array := self._held.lstrip().startswith("["):
+        self.in_array = self._held.lstrip().startswith("[")
+        if self.in_array:
             self._held = self._held.replace("[", "", 1)
         while True:
             values, stop = self._take()
@@ -112,7 +125,7 @@ class _Values:
             if not (more := self._text.read(max(BLOCK_CHARS, len(self._held)))):
                 break
             self._held += more
-        if self._held.strip() != "]" * in_array:
+        if self._held.strip() != "]" * self.in_array:
             raise Unreadable(f"It is cut short, or not valid JSON, at {stop}. Export it again.")
 
     def _take(self) -> tuple[list[Any], str]:

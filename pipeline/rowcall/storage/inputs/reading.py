@@ -34,6 +34,12 @@ class Reading(BaseModel):
     sheet: str | None = Field(
         None, coerce_numbers_to_str=True, description="The name of a workbook's sheet."
     )
+    units: Literal["skip", "keep"] | None = Field(
+        None, description="What to do with a first row that looks like units. By default, stop."
+    )
+    totals: Literal["skip", "keep"] | None = Field(
+        None, description="What to do with a last row that looks like totals. By default, stop."
+    )
 
     @field_validator("format", mode="before")
     @classmethod
