@@ -55,6 +55,11 @@ MISTAKES = [
     (JOB.replace("500", "many"), r":8: limits.rpm: It should be"),
     (JOB.replace("output: out", "output:"), r":2: output: Missing"),
     (JOB + "promt:\n", r":10: promt: Unknown setting"),
+    (JOB + "temperature: 0\n", r":10: temperature: .*belongs under `model`"),
+    (JOB + "encoding: cp1252\n", r":10: encoding: .*belongs under `read`"),
+    (JOB + "budget: 20\n", r":10: budget: Write it as .* usd, tokens"),
+    (JOB.replace("\n  rpm: 500", " {rpm: 5,000}"), r":7: limits.0: Unknown setting.* rpm, "),
+    (JOB.replace("{{ text }}", "{{ unit price }}"), r":4: prompt: .*'price'\. Write a column"),
     (JOB + "3: x\n", r":10: 3: Unknown setting"),
     (JOB + "output: again\n", r":10: .*duplicate key.*Keep one"),
     (JOB.replace("  rpm", "\trpm"), r":8: .*not tabs"),
@@ -82,6 +87,12 @@ MISTAKES = [
 def test_a_mistake_is_named_with_its_place_and_remedy(load, content, told):
     with pytest.raises(JobError, match=told):
         load(content)
+
+
+def test_a_folder_or_a_table_is_no_job_file(tmp_path):
+    for path in (tmp_path, tmp_path / "rows.CSV"):
+        with pytest.raises(JobError, match="is not a job file"):
+            JobFile(path)
 
 
 def test_set_takes_values_as_yaml_and_prose_as_typed(load, tmp_path):

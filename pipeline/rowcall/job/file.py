@@ -23,6 +23,7 @@ from rowcall.providers import Model
 MAX_FILE_BYTES = 4 << 20
 MAX_VALUES = 1_000_000
 MAX_DEPTH = 100
+_TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 # These are taken as typed, because YAML would read colons and braces as structure.
 _PROSE = ("prompt", "system", "revision", "input", "output", "read.separator")
 # What a file holds that most likely broke it, and the remedy.
@@ -51,6 +52,11 @@ def _yaml() -> YAML:
 class JobFile:
     def __init__(self, path: Path) -> None:
         self.path = path
+        if path.is_dir() or path.suffix.lower() in _TABLE_SUFFIXES:
+            raise JobError(
+                f"{path} is not a job file. Give the YAML file that names the input, the model and "
+                "the prompt. `rowcall init DIR` writes one."
+            )
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise JobError(
@@ -181,22 +187,33 @@ def explain(error: ErrorDetails, model: Any = Job) -> JobError:
     known: dict[str, Any] = {}
     # Pydantic adds the names of union members to a location; only real settings are kept.
     for step in error["loc"]:
-        if isinstance(step, str):
+        # A number is a place in a list, unless it is a key that should have been a name.
+        if isinstance(step, str) or (error["type"] == "invalid_key" and step == error["loc"][-1]):
             if model is None:
                 break
             known = {field.alias or name: field for name, field in model.model_fields.items()}
-            model = _model_in(known[step].annotation) if step in known else None
+            model = _model_in(known[str(step)].annotation) if step in known else None
         place.append(step)
     if error["type"] in ("extra_forbidden", "invalid_key"):
-        name = str(place[-1])
-        remedy = _remedy(name) if name.startswith("\u00a0") else suggest(name, known)
-        return JobError(f"Unknown setting. {remedy}", *place)
+        return JobError(f"Unknown setting. {_instead_of(str(place[-1]), known)}", *place)
+    if error["type"] == "model_type" and model:
+        names = ", ".join(field.alias or name for name, field in model.model_fields.items())
+        return JobError(f"Write it as {{setting: value}}, with any of: {names}.", *place)
     if error["type"] == "missing":
         return JobError(f"Missing. Add it: {known[str(place[-1])].description}", *place)
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "It should")
     if place == ["prompt"] and isinstance(error["input"], dict):
         message += ". Put quotes around a prompt that starts with {{"
     return JobError(message.rstrip(".") + "." * (not message.endswith("?")), *place)
+
+
+def _instead_of(name: str, known: dict[str, Any]) -> str:
+    if name.startswith("\u00a0"):
+        return _remedy(name)
+    for heading, field in known.items():
+        if name in getattr(_model_in(field.annotation), "model_fields", ()):
+            return f"It belongs under `{heading}`, as in {heading}: {{{name}: ...}}."
+    return suggest(name, known)
 
 
 def _model_in(annotation: Any) -> Any:

@@ -70,7 +70,8 @@ class Template:
             self._compiled = sandbox.from_string(source)
         except jinja2.TemplateSyntaxError as error:
             raise JobError(
-                f"The template is not valid Jinja, on its line {error.lineno}: {error.message} "
+                f"The template is not valid Jinja, on its line {error.lineno}: "
+                f"{str(error.message).rstrip('.')}. "
                 'Write a column as {{ name }}, or as {{ row["a name with spaces"] }}.',
                 "prompt",
             ) from error
