@@ -55,7 +55,7 @@ def test_many_segments_become_one_with_the_same_records(job, provider, ledger):
     assert "from 21" in command("clean", job.file).stderr
     assert records(ledger).equals(before)
     (only,) = ledger.segments()
-    command("clean", job.file)
+    assert "compact already" in command("clean", job.file).stderr
     assert ledger.segments() == [only]
 
 
@@ -163,6 +163,9 @@ def test_it_refuses_while_shards_or_batches_are_out(job, ledger):
     ShardFiles(ledger).write("run-1", [Row("00" * 16, 0, "Hello", False, False)])
     assert "Shards" in command("clean", job.file, exits=2).stderr
     ShardFiles(ledger).clear()
-    Orders(ledger).save(Order("a", {}, "", None, 1, 1, None, None, 0))
+    ShardFiles(ledger).sealed("run-1").write_table(records(ledger))
+    assert "Shards" in command("clean", job.file, "--unused", "--yes", exits=2).stderr
+    ShardFiles(ledger).shelve()
+    Orders(ledger).save(Order("a", "", {}, "", None, 1, 1, None, None, 0))
     assert "Batches" in command("clean", job.file, exits=2).stderr
     assert printed("status", job.file)["batches"] == 1

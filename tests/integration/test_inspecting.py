@@ -103,6 +103,25 @@ def test_a_snapshot_never_replaces_a_variant(job):
     assert "overwrite the variant" in command("status", job.file, "--snapshot", exits=2).stderr
 
 
+@pytest.mark.parametrize("words", [["status"], ["errors"], ["report"], ["show", 0]])
+def test_a_damaged_summary_is_an_error_and_no_traceback(job, words):
+    rowcall.run(job.file)
+    (job.output.folder / "summary.json").write_text('{"rows": ')
+    assert "Error: " in command(words[0], job.file, *words[1:], exits=2).stderr
+
+
+def test_a_field_has_one_gold_column(job):
+    assert "once" in command("report", job.file, "--gold", "a", "--gold", "a=b", exits=2).stderr
+
+
+def test_show_prints_windows_line_ends_as_line_ends(job):
+    job.edit(prompt="{{ text }}{{ '\\r\\n' }}Thanks")
+    command("run", job.file)
+    said = command("show", job.file, 0).stdout
+    assert "\n  Thanks" in said
+    assert r"\r" not in said
+
+
 def test_errors_are_grouped_by_kind_and_cause(job, provider):
     job.edit(key="id", reasks=0)
     job.load(range(100, 140))
@@ -116,6 +135,7 @@ def test_errors_are_grouped_by_kind_and_cause(job, provider):
     assert (truncated["kind"], truncated["rows"]) == ("truncated", 1)
     said = command("errors", job.file, "--kind", "truncated").stdout
     assert "such as row 3 (103)" in said
+    assert "None failed as crash" in command("errors", job.file, "--kind", "crash").stderr
     assert "invalid" not in said
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import click
 
+from rowcall.cli import options
 from rowcall.errors import JobError
 from rowcall.report.terminal import say
 
 
 @click.command(epilog="\b\nExamples:\n  rowcall clean job.yaml\n  rowcall clean job.yaml --unused")
-@click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
+@options.job_or_output
 @click.option("--unused", is_flag=True, help="Also drop the answers that no current row uses.")
 @click.option("--yes", is_flag=True, help="Drop them without asking.")
 def clean(path: str, unused: bool, yes: bool) -> None:
@@ -25,7 +26,8 @@ def clean(path: str, unused: bool, yes: bool) -> None:
     from rowcall.engine import clean as cleaning
     from rowcall.job import JobFile
 
-    ledger, agreed = Published.find(path).ledger, None
+    with options.reaching(path):
+        ledger, agreed = Published.find(path).ledger, None
     # The file may have been edited since it last ran, as when going back to an earlier prompt.
     also = [JobFile(Path(path)).job()] if Path(path).is_file() else []
     # The hold is let go while the question waits, so no scheduled run is turned away by it.
@@ -40,7 +42,8 @@ def clean(path: str, unused: bool, yes: bool) -> None:
     done = asyncio.run(cleaning.clean(ledger, unused=unused, also=also, most=agreed))
     if unused:
         say(f"Dropped {done.dropped:,} paid answers.")
-    say(
-        f"The ledger's segments went from {done.before.segments:,} ({decimal(done.before.bytes)}) "
-        f"to {done.after.segments:,} ({decimal(done.after.bytes)})."
-    )
+    was, now = (f"{size.segments:,} ({decimal(size.bytes)})" for size in (done.before, done.after))
+    if done.before == done.after:
+        say(f"The ledger is compact already, at {decimal(done.after.bytes)}.")
+    else:
+        say(f"The ledger's segments went from {was} to {now}.")

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--examples",
+    metavar="N",
     type=click.IntRange(1, 100),
     default=3,
     show_default=True,
@@ -47,5 +48,7 @@ def errors(published: Published, as_json: bool, kinds: tuple[str, ...], examples
         data = [asdict(failures) for failures in groups]
         click.echo(json.dumps(data, indent=2) if as_json else describe_failures(groups))
     pending = f", and {summary.pending:,} are pending" if summary.pending else ""
-    more = " `rowcall show JOB ROW` tells a row's whole story." if groups else ""
+    more = " `rowcall show JOB INDEX` tells a row's whole story." if groups else ""
+    if summary.failed and not groups:
+        more = f" None failed as {' or '.join(kinds)}."
     say(f"{summary.failed:,} of {summary.rows:,} rows failed{pending}.{more}")

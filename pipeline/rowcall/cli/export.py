@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from rowcall.cli.options import target
+from rowcall.cli import options
 from rowcall.errors import JobError
 from rowcall.report.terminal import say
 
@@ -16,8 +15,8 @@ if TYPE_CHECKING:
 
 
 @click.command(epilog="\b\nExample:\n  rowcall export job.yaml labels.xlsx -c ticket_id -c team")
-@target
-@click.argument("to", metavar="FILE")
+@options.target
+@click.argument("to", metavar="FILE", type=click.Path())
 @click.option(
     "-c", "--column", "columns", multiple=True, metavar="NAME", help="Only this one. Repeatable."
 )
@@ -31,9 +30,8 @@ def export(
     In CSV and Excel, text that looks like a formula stays text.
     """
     from rowcall.report.export import export as write
-    from rowcall.storage import Location
 
-    file = Location(to if to.startswith("s3://") else str(Path(to).resolve()))
+    file = options.location(to)
     # The likeliest name to be taken is that of the job's own input.
     if not force and file.exists():
         raise JobError(f"{to} exists. Choose another name, or add --force to replace it.")

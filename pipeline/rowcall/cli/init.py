@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from rowcall.report.terminal import say
 from rowcall.errors import JobError
+from rowcall.report.terminal import say
 
 
 @click.command(epilog="\b\nExample:\n  rowcall init demo && rowcall run demo/job.yaml")

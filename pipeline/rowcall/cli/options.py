@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from rowcall.errors import JobError
+
+if TYPE_CHECKING:
+    from rowcall.storage import Location
+
 job_file = click.argument("path", metavar="JOB", type=click.Path(path_type=Path))
+job_or_output = click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
 overrides = click.option(
     "--set", "overrides", multiple=True, metavar="A.B=VALUE", help="Override a setting. Repeatable."
 )
@@ -31,15 +38,65 @@ allow_code = click.option(
 )
 
 
+def _gold_columns(_context: object, _option: object, pairs: tuple[str, ...]) -> dict[str, str]:
+    columns = {field: column or field for field, _, column in (p.partition("=") for p in pairs)}
+    if len(columns) < len(pairs):
+        raise click.BadParameter("Give each field once.")
+    return columns
+
+
+gold = partial(
+    click.option,
+    "--gold",
+    "columns",
+    multiple=True,
+    callback=_gold_columns,
+    metavar="FIELD[=COLUMN]",
+    help="A field, and the input column with its right answers. Repeatable.",
+)
+gold_file = click.option(
+    "--gold-file", type=click.Path(), help="Read the gold columns from this file instead."
+)
+gold_key = click.option(
+    "--key", metavar="COLUMN", help="Joins the gold file; by default, the job's key."
+)
+
+
+def location(path: str) -> Location:
+    """What a path on the command line stands for."""
+    from rowcall.storage import Location
+
+    return Location(path if path.startswith("s3://") else str(Path(path).resolve()))
+
+
+@contextmanager
+def reaching(path: str) -> Iterator[None]:
+    """Explain an output that is out of reach or damaged, such as a bucket without credentials."""
+    from json import JSONDecodeError
+
+    from pyarrow import ArrowException
+
+    try:
+        yield
+    except BrokenPipeError:  # as under `| head`, which click ends quietly
+        raise
+    except (OSError, ArrowException, JSONDecodeError) as error:
+        raise JobError(
+            f"Cannot use the files of {path}: {str(error).rstrip('. ')}. "
+            "Check the paths, that the files are whole, and that you may use them."
+        ) from error
+
+
 def target(command: Callable[..., None]) -> Callable[..., None]:
     """Take JOB or an output folder, and --as. The command gets them as `published`."""
 
-    @click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
+    @job_or_output
     @variant
     @wraps(command)
     def opening(path: str, name: str | None, **others: Any) -> None:
         from rowcall.engine import Published
 
-        command(published=Published.find(path, name), **others)
+        with reaching(path):
+            command(published=Published.find(path, name), **others)
 
     return opening

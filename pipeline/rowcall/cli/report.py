@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -18,20 +17,14 @@ if TYPE_CHECKING:
 @click.command(epilog="\b\nExample:\n  rowcall report job.yaml --gold team=true_team --open")
 @options.target
 @click.option("-o", "--to", metavar="FILE", type=click.Path(), help="By default, OUT/report.html.")
-@click.option(
-    "--gold",
-    "pairs",
-    multiple=True,
-    metavar="FIELD[=COLUMN]",
-    help="Score a field against the input column with its right answers. Repeatable.",
-)
-@click.option("--gold-file", type=click.Path(), help="Read the gold columns from this file.")
-@click.option("--key", metavar="COLUMN", help="Joins the gold file; by default, the job's key.")
+@options.gold()
+@options.gold_file
+@options.gold_key
 @click.option("--open", "launch", is_flag=True, help="Open the page in a browser.")
 def report(
     published: Published,
     to: str | None,
-    pairs: tuple[str, ...],
+    columns: dict[str, str],
     gold_file: str | None,
     key: str | None,
     launch: bool,
@@ -42,19 +35,15 @@ def report(
     """
     from rowcall.engine.snapshot import up_to_date
     from rowcall.report.page import page_of
-    from rowcall.storage import Location
 
-    file = published.folder / "report.html"
-    if to:
-        file = Location(to if to.startswith("s3://") else str(Path(to).resolve()))
+    file = options.location(to) if to else published.folder / "report.html"
     if not file.name.lower().endswith((".html", ".htm")):
         raise JobError(f"-o {to}: Give a name that ends in .html.")
     with up_to_date(published) as current:
         scored = {}
-        if pairs or gold_file or key:
+        if columns or gold_file or key:
             from rowcall.report import scores
 
-            columns = {f: column or f for f, _, column in (pair.partition("=") for pair in pairs)}
             scored = scores.evaluate(current, scores.Gold(columns, gold_file, key))
         title = " / ".join(filter(None, [published.ledger.output.name, published.name]))
         page = page_of(current, title, scored)

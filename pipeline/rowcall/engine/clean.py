@@ -201,4 +201,4 @@ def _ids_of(job: Job, published: Published) -> Iterator[np.ndarray]:
 
 
 def _with_derived(ids: np.ndarray, job: Job) -> list[np.ndarray]:
-    return [ids, *stored_ids(job, ids)] if job.cascade else [ids]
+    return [ids, *stored_ids(job, ids)]

@@ -128,7 +128,7 @@ def describe_story(story: Story) -> str:
         word = "not final" if record["status"] == "pending" else record["status"]
         title = ", ".join(filter(None, [word, when, record["model"], _amounts([record])]))
         blocks.append(_under(f"Try {number}: {title}", "\n".join(_details(record))))
-    return harmless("\n\n".join(blocks))
+    return harmless("\n\n".join(blocks).replace("\r\n", "\n"))
 
 
 def _amounts(records: list[dict[str, Any]]) -> str:

@@ -1,0 +1,34 @@
+"""The report names each way of spending less that a job used, with what it saved."""
+
+import pytest
+
+from rowcall.engine import Published, Summary
+from rowcall.engine.cascade import Findings
+from rowcall.engine.summary import Packing
+from rowcall.job import job_from
+from rowcall.report.page.savings import savings
+from rowcall.storage import Location
+
+JOB = {"input": "a.csv", "output": "out", "model": "anthropic/claude-haiku-4-5"}
+JOB |= {"prompt": "{{ text }}", "fields": {"team": ["billing", "bug"]}}
+CACHED = {"input_tokens": 4000, "cached_tokens": 3000}
+
+
+@pytest.mark.parametrize(
+    ("settings", "found", "lines"),
+    [
+        ({}, {}, []),
+        ({}, CACHED, [("Prompt cache", "3,000 tokens")]),
+        ({}, CACHED | {"saved_by_caching": 2.5}, [("Prompt cache", "$2.50")]),
+        ({"mode": "batch"}, {}, [("Batch API", "50% off")]),
+        ({"mode": "batch", "model": "openai/unheard-of"}, {}, [("Batch API", "On")]),
+        ({"pack": 8}, {}, [("Packing", "8 a request")]),
+        ({"pack": "auto"}, {"packing": Packing(size=4)}, [("Packing", "4 a request")]),
+        ({"pack": "auto"}, {"packing": Packing(size=1)}, []),
+        ({}, {"cascade": Findings(stage="a", calls_saved=1200)}, [("Cascade", "1,200 calls")]),
+    ],
+)
+def test_each_saving_has_its_line(tmp_path, settings, found, lines):
+    job = job_from(JOB | settings, tmp_path)
+    saved = savings(Published(Location(job.output)), job, Summary(**found))
+    assert [(saving.means, saving.amount) for saving in saved] == lines
