@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import click
 
+from rowcall.cli import options
+
 
 @click.command(
     "eval",
@@ -11,19 +13,10 @@ import click
     "  rowcall eval job.yaml --gold team=true_team\n"
     "  rowcall eval job.yaml --gold team --gold-file checked.parquet --as main --as shorter",
 )
-@click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
-@click.option(
-    "--gold",
-    "pairs",
-    multiple=True,
-    required=True,
-    metavar="FIELD[=COLUMN]",
-    help="A field, and the input column with its right answers. Repeatable.",
-)
-@click.option(
-    "--gold-file", type=click.Path(), help="Read the gold columns from this file instead."
-)
-@click.option("--key", metavar="COLUMN", help="Joins the gold file; by default, the job's key.")
+@options.job_or_output
+@options.gold(required=True)
+@options.gold_file
+@options.gold_key
 @click.option(
     "--as",
     "names",
@@ -41,7 +34,7 @@ import click
 @click.option("--json", "as_json", is_flag=True, help="Print an object by field.")
 def evaluate(
     path: str,
-    pairs: tuple[str, ...],
+    columns: dict[str, str],
     gold_file: str | None,
     key: str | None,
     names: tuple[str, ...],
@@ -57,17 +50,15 @@ def evaluate(
 
     from rowcall.report import scores
 
-    columns = {field: column or field for field, _, column in (p.partition("=") for p in pairs)}
-    if len(columns) < len(pairs):
-        raise click.BadParameter("Give each field once.", param_hint="--gold")
-    gold, runs = scores.Gold(columns, gold_file, key), scores.find_runs(path, names)
-    if len(runs) > 1:
-        compared = scores.compare(runs, gold, target)
-        data = {field: asdict(each) for field, each in compared.items()}
-        texts = [scores.describe_comparison(*pair) for pair in compared.items()]
-    else:
-        scored = scores.evaluate(runs[0], gold, target)
-        data = {field: asdict(each) for field, each in scored.items()}
-        texts = [scores.describe_score(*pair) for pair in scored.items()]
+    with options.reaching(path):
+        gold, runs = scores.Gold(columns, gold_file, key), scores.find_runs(path, names)
+        if len(runs) > 1:
+            compared = scores.compare(runs, gold, target)
+            data = {field: asdict(each) for field, each in compared.items()}
+            texts = [scores.describe_comparison(*pair) for pair in compared.items()]
+        else:
+            scored = scores.evaluate(runs[0], gold, target)
+            data = {field: asdict(each) for field, each in scored.items()}
+            texts = [scores.describe_score(*pair) for pair in scored.items()]
     # Escaped to ASCII, JSON holds nothing that a terminal would act on.
     click.echo(json.dumps(data, indent=2) if as_json else "\n\n\n".join(texts))

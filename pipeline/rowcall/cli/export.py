@@ -30,8 +30,9 @@ def export(
     In CSV and Excel, text that looks like a formula stays text.
     """
     from rowcall.report.export import export as write
+    from rowcall.storage import Location
 
-    file = options.location(to)
+    file = Location.of(to)
     # The likeliest name to be taken is that of the job's own input.
     if not force and file.exists():
         raise JobError(f"{to} exists. Choose another name, or add --force to replace it.")

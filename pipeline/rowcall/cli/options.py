@@ -6,14 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from rowcall.errors import JobError
-
-if TYPE_CHECKING:
-    from rowcall.storage import Location
 
 job_file = click.argument("path", metavar="JOB", type=click.Path(path_type=Path))
 job_or_output = click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
@@ -60,13 +57,6 @@ gold_file = click.option(
 gold_key = click.option(
     "--key", metavar="COLUMN", help="Joins the gold file; by default, the job's key."
 )
-
-
-def location(path: str) -> Location:
-    """What a path on the command line stands for."""
-    from rowcall.storage import Location
-
-    return Location(path if path.startswith("s3://") else str(Path(path).resolve()))
 
 
 @contextmanager

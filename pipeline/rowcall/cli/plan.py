@@ -42,7 +42,7 @@ def plan(
     sample: int | None,
     as_json: bool,
 ) -> None:
-    """Check the job, and show what a run would send, and its tokens, cost and time.
+    """Check the job, and estimate a run's tokens, cost and time.
 
     It calls no model unless you give --sample.
     """

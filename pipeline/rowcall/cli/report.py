@@ -35,8 +35,9 @@ def report(
     """
     from rowcall.engine.snapshot import up_to_date
     from rowcall.report.page import page_of
+    from rowcall.storage import Location
 
-    file = options.location(to) if to else published.folder / "report.html"
+    file = Location.of(to) if to else published.folder / "report.html"
     if not file.name.lower().endswith((".html", ".htm")):
         raise JobError(f"-o {to}: Give a name that ends in .html.")
     with up_to_date(published) as current:

@@ -33,7 +33,10 @@ class _Indices(click.ParamType[list[int]]):
 @options.detach
 @options.allow_code
 @click.option(
-    "--sample", type=click.IntRange(1), metavar="N", help="Run N random rows, as `sample`."
+    "--sample",
+    type=click.IntRange(1),
+    metavar="N",
+    help="Try N random rows, and write them to OUT/sample/.",
 )
 @click.option(
     "--yes", is_flag=True, help="Go on even if a changed setting makes many rows due again."

@@ -32,15 +32,14 @@ def validate(
     from rowcall.api.validation import verdicts
     from rowcall.engine import Published
     from rowcall.job import JobFile
-    from rowcall.storage import Location, Source
+    from rowcall.storage import Location, Reading, Source
 
     job = JobFile(path).job(overrides)
     if (shape := job.requested_shape) is None:
         raise JobError(f"{path} has no `fields` or `schema` to check against. Add one.")
     published = Published(Location(job.output), name)
-    if responses and not responses.startswith("s3://"):
-        responses = str(Path(responses).absolute())
-    source = Source(Location(responses) if responses else published.results, published.ledger.root)
+    file = Location.of(responses) if responses else published.results
+    source = Source(file, published.ledger.root, reading=Reading(units="keep", totals="keep"))
     if column not in source.schema.names:
         remedy = suggest(column, source.schema.names)
         raise JobError(f"--column: The table has no column '{column}'. {remedy}")

@@ -65,7 +65,7 @@ class Columns:
         ]
         self.telling = [*shown[:2], *fields.names[:5], "_status"]  # worth a place in a preview
         details = _from_record(_ERRORS)
-        key = _beside([index, *details], (_filterable(source.field(name)) for name in self._key))
+        key = _beside([index, *details], map(source.field, self._key))
         self.errors = pa.schema([index, *key, *details])
 
     def results_of(self, inputs: pa.Table, outcomes: pa.Table) -> pa.Table:
@@ -89,12 +89,6 @@ def require_columns(names: Iterable[str], source: pa.Schema, setting: str) -> No
         if name not in source.names:
             message = f"The input has no column '{name}'. {suggest(name, source.names)}"
             raise JobError(message, setting)
-
-
-def _filterable(field: pa.Field) -> pa.Field:
-    """Arrow cannot filter its view types."""
-    plain = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
-    return field.with_type(plain.get(str(field.type), field.type))
 
 
 def _from_record(names: dict[str, str]) -> list[pa.Field]:

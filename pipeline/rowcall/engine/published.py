@@ -34,11 +34,9 @@ class Published:
     @classmethod
     def find(cls, path: str, name: str | None = None) -> Published:
         """From a job file, an output folder or a variant's folder."""
-        if not path.startswith("s3://") and not Path(path).is_dir():
+        folder = Location.of(path)
+        if not folder.remote and not Path(path).is_dir():
             return cls(Location(JobFile(Path(path)).job().output), name)
-        folder = Location(
-            path.rstrip("/") if path.startswith("s3://") else str(Path(path).resolve())
-        )
         above = Location(folder.url.rpartition("/")[0])
         if Ledger(folder).root.exists():
             return cls(folder, name)

@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from filelock import FileLock
 from pydantic import ValidationError
 
-from rowcall.engine.crew import LocalCrew
-from rowcall.engine.foreman import Foreman
+from rowcall.engine.cascade.view import View
 from rowcall.engine.plan import Plan
 from rowcall.engine.presence import posted_progress, starts
 from rowcall.engine.progress import Tally
@@ -24,9 +22,6 @@ from rowcall.errors import JobError, Paused
 from rowcall.job import Job
 from rowcall.storage import Index, Ledger, Location
 from rowcall.storage.records import from_lines
-
-if TYPE_CHECKING:
-    from rowcall.engine.cascade.stage import Stage
 
 PARTIAL = "partial"
 
@@ -59,23 +54,19 @@ class Snapshot:
 
     def __init__(self, published: Published, scratch: Location) -> None:
         self.job, sample = last_job(published)
-        self.ledger, self._name = _Frozen(published.ledger, scratch), published.name
+        self.ledger = _Frozen(published.ledger, scratch)
         self.subject = Subject(self.job, published, sample).accumulated()
 
     def plan(self) -> Plan:
         return Plan(self.subject.reader, Index(self.ledger, ()))
 
-    def cascade(self) -> Stage | None:
-        if not self.job.cascade:
-            return None
-        from rowcall.engine.cascade.stage import Stage  # it imports scipy
-
-        foreman = Foreman(_Onlooker(), self.ledger)
-        return Stage(self.job, self.subject, self._under(self.ledger.output, self._name), foreman)
+    def cascade(self) -> View | None:
+        return View(self.job, self.ledger) if self.job.cascade else None
 
     def publish(self, folder: Location) -> Published:
         """Write the run's usual files to `partial` in the folder."""
-        into, plan, cascade = self._under(folder, PARTIAL), self.plan(), self.cascade()
+        into, plan, cascade = Published(folder, PARTIAL), self.plan(), self.cascade()
+        into.ledger = self.ledger
         ids = cascade.published_ids(plan) if cascade else plan.ids
         summary = publish(plan, ids, self.job, self.subject.columns, into)
         if cascade:
@@ -86,11 +77,6 @@ class Snapshot:
         summary.finished_at = datetime.now(UTC).isoformat(timespec="seconds")
         into.summary_file.write_json(summary.model_dump(mode="json"))
         return into
-
-    def _under(self, folder: Location, name: str | None) -> Published:
-        published = Published(folder, name)
-        published.ledger = self.ledger
-        return published
 
 
 @contextmanager
@@ -126,11 +112,6 @@ def up_to_date(published: Published) -> Iterator[Published]:
         return
     with tempfile.TemporaryDirectory() as folder, snapshot(published) as taken:
         yield taken.publish(Location(folder))
-
-
-class _Onlooker(LocalCrew):
-    def check(self, job: Job) -> None:
-        """It sends nothing, and so needs no key."""
 
 
 class _Frozen(Ledger):

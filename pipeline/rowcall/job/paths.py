@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 from typing import Any
 
 from rowcall.providers.local import resolve_name
+from rowcall.storage import Location
 
 
 def anchor(settings: dict[str, Any], folder: Path) -> None:
@@ -18,7 +18,7 @@ def anchor(settings: dict[str, Any], folder: Path) -> None:
     ]
     for holder, name in places:
         if isinstance(holder, dict) and isinstance(path := holder.get(name), str | Path) and path:
-            holder[name] = _absolute(str(path), folder)
+            holder[name] = Location.of(path, folder).url
     cascade: Any = settings.get("cascade")
     models = [
         (settings, "model"),
@@ -32,9 +32,3 @@ def anchor(settings: dict[str, Any], folder: Path) -> None:
                 holder[setting] = f"local/{resolve_name(short.removeprefix('local/'), folder)}"
             case {"provider": "local", "name": str(name)}:
                 holder[setting]["name"] = resolve_name(name, folder)
-
-
-def _absolute(path: str, folder: Path) -> str:
-    if path.startswith("s3://"):
-        return path.rstrip("/")
-    return os.path.abspath(folder / os.path.expanduser(path))  # noqa: PTH100, PTH111 - links stay

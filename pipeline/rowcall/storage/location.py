@@ -36,6 +36,13 @@ def _filesystem(bucket: str | None) -> pafs.FileSystem:
 class Location:
     url: str  # an absolute path, or s3://bucket/key
 
+    @classmethod
+    def of(cls, path: str | Path, folder: Path = Path()) -> Location:
+        """What a path that a user wrote stands for, if it is relative to `folder`."""
+        if str(path).startswith(S3):
+            return cls(str(path).rstrip("/"))
+        return cls(os.path.abspath(folder / os.path.expanduser(path)))  # noqa: PTH100, PTH111
+
     def __str__(self) -> str:
         return self.url
 

@@ -39,8 +39,7 @@ async def attachment_from(source: Path | str | bytes, max_side: int | None = Non
     def read() -> Attachment:
         if isinstance(source, bytes):
             return _prepare(source, "attachment", max_side or DEFAULT_MAX_SIDE)
-        remote = str(source).startswith("s3://")
-        file = Location(str(source if remote else Path(source).expanduser().absolute()))
+        file = Location.of(source)
         if not file.info().is_file:
             raise ValueError("there is no such file")
         require_size(file.info().size)

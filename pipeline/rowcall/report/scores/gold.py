@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ import polars as pl
 from rowcall.engine.subject import Subject
 from rowcall.errors import JobError, suggest
 from rowcall.report.scores.variant import INDEX, Variant
-from rowcall.storage import ROW_INDEX, Location, Source
+from rowcall.storage import ROW_INDEX, Location, Reading, Source
 
 _BATCH_ROWS = 65_536
 
@@ -41,8 +40,8 @@ class Gold:
                 f"Say which column joins {file} to the rows: --key COLUMN, or `key` in the job. "
                 f"A column `{INDEX}` of row numbers will do."
             )
-        where = Location(file if file.startswith("s3://") else os.path.abspath(file))  # noqa: PTH100
-        source = Source(where, variant.published.ledger.output, wanted=[key, *names])
+        reading, output = Reading(units="keep", totals="keep"), variant.published.ledger.output
+        source = Source(Location.of(file), output, reading=reading, wanted=[key, *names])
         gold = _table(source, [key, *names], file).drop(ROW_INDEX).unique()
         gold = gold.with_columns(_as_key(gold[key])).drop_nulls(key)
         if len(twice := gold.filter(gold[key].is_duplicated())):

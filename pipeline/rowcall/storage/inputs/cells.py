@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from rowcall.storage.inputs.reading import MAX_COLUMNS, MAX_NESTING, TooWide, Unreadable
 from rowcall.storage.tables import conform
 
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 ROW_FAULT = "\0fault"  # a column that says why a row could not be read; its other cells are null
 # Marks a float column that took in JSON's integers. They still print as integers, or else one new
 # row with a fraction would change every other row's prompt.
@@ -62,13 +63,24 @@ def unify(schemas: Iterable[pa.Schema], *, loose: bool) -> pa.Schema:
         if len(set(schema.names)) < len(schema):
             raise Unreadable("Two of its columns have the same name. Rename one.")
         for field in schema:
-            versions[field.name][field] = None
+            versions[field.name][field.with_type(without_views(field.type))] = None
             if loose and field.metadata == WHOLE_NUMBERS:
                 versions[field.name][field.with_type(pa.int64())] = None
     versions.pop(ROW_FAULT, None)
     schema = pa.schema(_unify_column(list(fields), loose) for fields in versions.values())
     check_size(schema)
     return schema
+
+
+def without_views(kind: pa.DataType) -> pa.DataType:
+    """Few of Arrow's functions take the view types that polars writes."""
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(without_views(field.type)) for field in kind)
+    if pa.types.is_large_list(kind):
+        return pa.large_list(without_views(kind.value_type))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, without_views(kind.value_type), kind.ordered)
+    return _VIEWS.get(kind, kind)
 
 
 def _unify_column(fields: list[pa.Field], loose: bool) -> pa.Field:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rowcall.storage.inputs.cells import ROW_FAULT, check_size
+from rowcall.storage.inputs.cells import ROW_FAULT, check_size, without_views
 from rowcall.storage.inputs.delimited import read_delimited
 from rowcall.storage.inputs.headers import Speller, folded
 from rowcall.storage.inputs.listing import FILE_COLUMNS, File, Listing
@@ -30,7 +30,6 @@ _SMALL_PARQUET_BYTES = 64 << 10  # reading the footer alone would fetch as much
 _SMALL_BYTES = 1 << 20
 _FETCHES_IN_FLIGHT = 32
 _BROKEN_ROWS_FORGIVEN = 1000  # before the end of the file, while they outnumber the others
-_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 _Opener = Callable[[], pa.NativeFile | pq.ParquetFile]
@@ -114,24 +113,13 @@ def _read_arrow(plain: IO[bytes]) -> Iterator[pa.Table]:
     reader: Any = (pa.ipc.open_file if has_footer else pa.ipc.open_stream)(plain)
     batches = map(reader.get_batch, range(reader.num_record_batches)) if has_footer else reader
     check_size(reader.schema)
-    schema = pa.schema(field.with_type(_without_views(field.type)) for field in reader.schema)
+    schema = pa.schema(field.with_type(without_views(field.type)) for field in reader.schema)
     yield schema.empty_table()
     for batch in batches:
         batch.validate(full=True)
         rows = rows_per_chunk(batch.nbytes / max(len(batch), 1), 65_536)
         for start in range(0, len(batch), rows):
             yield pa.Table.from_batches([batch.slice(start, rows)]).cast(schema)
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Few of Arrow's functions take the view types that polars writes."""
-    if pa.types.is_struct(kind):
-        return pa.struct(field.with_type(_without_views(field.type)) for field in kind)
-    if pa.types.is_large_list(kind):
-        return pa.large_list(_without_views(kind.value_type))
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    return _VIEWS.get(kind, kind)
 
 
 def _mostly_whole(tables: Iterator[pa.Table], file: File) -> Iterator[pa.Table]:
