@@ -9,11 +9,14 @@ import pytest
 
 from rowcall.engine import Retry, Run
 from rowcall.engine.cascade import trial
+from rowcall.engine.cascade.view import View
+from rowcall.engine.plan import Plan
 from rowcall.errors import JobError
 from rowcall.job import job_from
+from rowcall.storage import Index
 from tests.support import job as rig
 from tests.support.acts import says
-from tests.support.batches import Batches
+from tests.support.batches import UNRUN, Batches
 from tests.support.topics import TOPICS, TopicServer
 
 ROWS = 1200
@@ -127,20 +130,27 @@ def test_a_budget_covers_embeddings_and_each_resumption_reuses_what_was_paid_for
     assert max(labelling.server.asked["embedder"].values()) == 1
 
 
-def test_a_paused_audit_goes_on_with_the_same_sample(labelling):
+def test_a_paused_audit_goes_on_with_the_same_sample_though_fields_change_places(labelling):
     def refuse_audit(model):
         if "auditing" in labelling.current.progress().activity:
             return 401, "Stop here."
         return None
 
+    def schema(*names):
+        kinds = FIELDS | {"topic": {"type": "string", "enum": FIELDS["topic"]}}
+        properties = {name: kinds[name] for name in names}
+        whole = {"type": "object", "required": [*FIELDS], "properties": properties}
+        return {"fields": None, "schema": whole}
+
     labelling.server.complaint = refuse_audit
-    assert labelling.run().outcome == "paused"
+    assert labelling.run(**schema("topic", "urgent")).outcome == "paused"
     [pledge] = (labelling.folder / "out/.rowcall/cascade").glob("*._main")
     with np.load(pledge) as stored:
         sample = set(stored["rows"][stored["sample"]])
     assert not sample & set(labelling.server.asked["large"])
     labelling.server.complaint = lambda model: None
-    assert labelling.run().cascade.latest.audited == len(sample)
+    assert labelling.run(**schema("urgent", "topic")).cascade.latest.audited == len(sample)
+    assert len(labelling.cheap) > ROWS / 2
     assert sample <= set(labelling.server.asked["large"])
 
 
@@ -157,6 +167,24 @@ def test_in_batch_mode_a_round_left_at_the_provider_is_not_bought_again(labellin
     assert max(fake.billed.values()) == 1
     assert fake.billed.total() == ROWS - len(labelling.cheap) < ROWS / 2
     assert len(fake.accepted) <= 5
+
+
+def test_an_audit_that_a_batch_half_answered_buys_only_the_other_half(labelling, monkeypatch):
+    def interrupt_the_audit(call, done):
+        if call == "create" and "auditing" in labelling.current.progress().activity:
+            labelling.current.interrupt()
+
+    monkeypatch.setenv(rig.KEY_VARIABLE, rig.KEY)
+    with Batches() as fake:
+        fake.scripts = {n: [says(json.dumps(labelling.server.answer(n)))] for n in range(ROWS)}
+        settings = {"model": rig.model_at(fake), "mode": "batch"}
+        fake.at_call = interrupt_the_audit
+        assert labelling.run(**settings).outcome == "interrupted"
+        for row in fake.batches[-1].rows[::2]:
+            fake.scripts[row].insert(0, UNRUN)
+        fake.at_call = lambda call, done: None
+        assert labelling.run(**settings).ok == ROWS
+    assert max(fake.billed.values()) == 1
 
 
 def test_duplicates_blanks_and_refusals_are_all_accounted_for(labelling):
@@ -182,8 +210,18 @@ def test_a_cheaper_model_answers_the_rows_that_it_is_sure_of(labelling):
     assert set(labelling.cheap["_model"]) == {"cascade/openai/small"}
     assert labelling.calls < 400
     assert labelling.agreement > 0.93  # alone it has 90%; the promise may fail, but narrowly
-    assert max(asked["small"].values()) == 1
+    assert asked["small"] == dict.fromkeys(range(800), 1), "the first rows show when it is wrong"
     assert summary.models["small"].input_tokens == 90 * asked["small"].total()
+
+
+def test_a_decision_model_can_be_the_cheap_stage(labelling):
+    labelling.load(range(800))
+    labelling.cascade = {"model": labelling.server.model("small", api="decision")}
+    assert labelling.run().ok == 800
+    assert set(labelling.cheap["_model"]) == {"cascade/openai/small"}
+    assert labelling.calls < 400
+    assert labelling.agreement > 0.93
+    assert max(labelling.server.asked["small"].values()) == 1
 
 
 def test_a_recall_floor_is_reported_with_its_label(labelling):
@@ -203,6 +241,17 @@ def test_the_embeddings_key_goes_to_its_own_endpoint_and_into_no_file(labelling,
     assert labelling.server.keys == {("large", None), ("embedder", f"Bearer {KEY}")}
     files = [path for path in labelling.folder.rglob("*") if path.is_file()]
     assert not [path for path in files if KEY.encode() in path.read_bytes()]
+
+
+def test_cheap_answers_can_be_read_without_the_embeddings_key(labelling, monkeypatch):
+    monkeypatch.setenv("EMBED_KEY", KEY)
+    labelling.cascade["embeddings"] |= {"api_key_env": "EMBED_KEY"}
+    labelling.run()
+    monkeypatch.delenv("EMBED_KEY")
+    run = labelling.current
+    plan = Plan(run.subject.reader, Index(run.ledger, ()))
+    ids = View(run.job, run.ledger).published_ids(plan)
+    assert (ids != plan.ids).sum() == len(labelling.cheap) > 0
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,16 @@ class TopicServer(ThreadingHTTPServer):
         data = [{"index": n, "embedding": self.vectors[row].tolist()} for n, row in enumerate(rows)]
         return {"data": data[::-1], "usage": {"prompt_tokens": 3 * len(rows)}}
 
+    def decide(self, row):
+        unsure = row % 10 == 0  # and then wrong
+        topic, p = TOPICS[(self.truths[row] + unsure) % len(TOPICS)], 0.4 if unsure else 0.97
+        spread = dict.fromkeys(TOPICS, (1 - p) / 3) | {topic: p}
+        answers = {
+            "q0": {"type": "choice", "choice": topic, "probabilities": spread},
+            "q1": {"type": "noul", "noul": 0.99 if self.answer(row)["urgent"] else 0.01},
+        }
+        return {"model": "small", "answers": answers, "usage": {"input_tokens": 90}}
+
     def complete(self, model, row):
         answer, logprobs = self.answer(row), None
         if model == "small":
@@ -126,8 +136,13 @@ class _Handler(BaseHTTPRequestHandler):
         if complaint := server.complaint(model):
             status, reply = complaint[0], {"error": {"message": complaint[1]}}
         else:
-            embeds = self.path == "/v1/embeddings"
-            status, reply = 200, server.embed(rows) if embeds else server.complete(model, *rows)
+            status = 200
+            if self.path == "/v1/embeddings":
+                reply = server.embed(rows)
+            elif self.path == "/v1/systemone":
+                reply = server.decide(*rows)
+            else:
+                reply = server.complete(model, *rows)
             server.asked[model].update(rows)
         body = json.dumps(reply).encode()
         self.send_response(status)

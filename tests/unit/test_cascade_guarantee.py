@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 from scipy.stats import binom, hypergeom
 from threadpoolctl import threadpool_limits
 
+from rowcall.engine.cascade import audit
 from rowcall.engine.cascade.audit import ALPHA, FAILED, Promise, Ranking, certify
 from rowcall.engine.cascade.bounds import lower, misses_allowed, upper
+from rowcall.engine.cascade.policy import thin_labels
 from tests.support.topics import cascade_on, cloud
 
 
@@ -100,21 +102,31 @@ WORLDS = {
 }
 
 
+def simulated(world, runs):
+    """Each run has its own rows, training, stop and audit."""
+
+    async def simulate():
+        clouds = ((seed, cloud(1000, seed, **world)) for seed in range(runs))
+        return [await cascade_on(*rows, Promise(0.95), seed, growth=2) for seed, rows in clouds]
+
+    return asyncio.run(simulate())
+
+
 @pytest.mark.parametrize("world", WORLDS.values(), ids=WORLDS)
 def test_the_whole_cascade_keeps_its_promise_on_input_sorted_by_label(world):
-    """600 runs in all, each with its own rows, training, stop and audit."""
-
-    async def simulate(seed):
-        vectors, truths = cloud(1000, seed, **world)
-        return await cascade_on(vectors, truths, Promise(0.95), seed, growth=2)
-
-    async def simulate_all():
-        return [await simulate(seed) for seed in range(150)]
-
-    runs = asyncio.run(simulate_all())
+    runs = simulated(world, 150)
     assert sum(run.agreement < run.bound for run in runs) <= by_chance(150)
     assert min(run.bound for run in runs) >= 0.95
     assert sum(run.calls < 800 for run in runs) > 50, "a cascade that saves nothing risks nothing"
+
+
+def test_the_simulation_catches_an_audit_that_takes_its_sample_at_face_value(monkeypatch):
+    def pro_rata(rows, sampled, allowance, alpha):
+        return allowance * sampled // rows
+
+    monkeypatch.setattr(audit, "misses_allowed", pro_rata)
+    runs = simulated(WORLDS["noisy model"], 50)
+    assert sum(run.agreement < 0.95 for run in runs) > by_chance(50)
 
 
 def test_useless_features_send_every_row_to_the_model():
@@ -132,3 +144,9 @@ def test_rows_near_a_thinly_sampled_label_go_to_the_model():
         recalls.append((run.answers[truths == 2] == 2).mean())
         assert run.calls < 1000
     assert np.median(recalls) > 0.9
+
+
+def test_a_rare_label_needs_more_examples_than_a_common_one():
+    answers = np.repeat(np.arange(4), [7, 8, 39, 40])[:, None]
+    guesses = np.repeat(np.arange(4), [1000, 1000, 20, 20])[:, None]
+    assert thin_labels(answers, guesses, [4])[0].tolist() == [True, False, True, False]

@@ -18,8 +18,9 @@ from rowcall.schema import Shape
 class Codebook:
     def __init__(self, shape: Shape) -> None:
         self._shape = shape
-        # The last label of each field is that it was left out.
-        self.labels = {name: [*labels, None] for name, labels in labels_of(shape).items()}
+        # The last label of each field is that it was left out. Fields are sorted, since a stored
+        # ranking outlives a change of their order.
+        self.labels = {name: [*labels, None] for name, labels in sorted(labels_of(shape).items())}
         self.fields = list(self.labels)
         self.sizes = [len(labels) for labels in self.labels.values()]
 

@@ -27,6 +27,7 @@ class Desk:
     def __init__(self, plan: Plan, foreman: Foreman, ledger: Ledger, scratch: IO[bytes]) -> None:
         self.ids, self.foreman, self.ledger = plan.ids, foreman, ledger
         self.due = np.zeros(len(plan.ids), bool)
+        self._filed = np.zeros(len(plan.ids), bool)  # the rows that were due at the start
         self.activity = ""
         self.own = Tally()  # to add to the crew's
         self._held: Tally | None = None
@@ -73,12 +74,12 @@ class Desk:
                 with pa.ipc.new_stream(self._scratch, table.schema, options=options) as writer:
                     writer.write(table)
                 self._parcels.append((rows, offset, self._scratch.tell() - offset))
-                self.due[rows] = True
+                self.due[rows] = self._filed[rows] = True
             start += len(step.due)
 
     async def send(self, job: Job, wanted: np.ndarray, ids: np.ndarray) -> None:
-        """Ask for the due rows that are flagged, and store their answers under `ids`."""
-        if (wanted & self.due).any():
+        """Ask for the flagged rows that were filed, due or not, and store answers under `ids`."""
+        if (wanted & self._filed).any():
             batches = self._batches(wanted, ids)
             await self.foreman.ask_all(job, lambda: next(batches, None))
 

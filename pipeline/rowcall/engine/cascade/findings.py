@@ -38,10 +38,10 @@ class Findings(BaseModel):
     def lines(self) -> list[str]:
         """For the end of a run. Labels are the user's text."""
         latest = self.latest
-        if not self.calls_saved or latest is None:
-            return ["The cascade saved no calls: it could not vouch for enough rows."] * bool(
-                latest
-            )
+        if latest is None:
+            return []
+        if not self.calls_saved:
+            return ["The cascade saved no calls: the model answered in its place."]
         fewer = (self.calls_saved + self.model_rows) / max(self.model_rows, 1)
         lines = [f"The cascade saved {self.calls_saved:,} calls ({fewer:.1f}x fewer)."]
         if not latest.cheap_rows:

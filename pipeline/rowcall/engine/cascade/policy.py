@@ -16,7 +16,8 @@ from rowcall.engine.cascade.picks import Guesser, Picks, risks_of
 
 Ask = Callable[[np.ndarray], Awaitable[np.ndarray]]  # from rows to the model's answers
 
-THIN = 8  # a label with fewer examples is not trusted to the cheap stage
+_EXAMPLES, _EXAMPLES_IF_RARE = 8, 40  # of a label, to trust it to the cheap stage
+_RARE = 0.2  # of the average label's rows
 _MOST_RISK = 0.25  # on average; toss-ups are not published, though the promise has room for them
 _LEAST_SAVING = 0.2  # of the open rows; less is not worth any disagreement
 _FIRST_ROWS, _FEWEST_IN_ROUND = 100, 50
@@ -110,7 +111,7 @@ class Trainer:
         tried = await self.guesser.learn(cohort.taught, cohort.answers)
         picks = await self._pick(rows)
         risks = risks_of(picks.lead, tried, cohort.answers)
-        thin = picks.near(thin_labels(cohort.answers, self.sizes))
+        thin = picks.near(thin_labels(cohort.answers, picks.guesses, self.sizes))
         order = np.lexsort((-picks.lead, thin))
         order = order[~np.isnan(picks.lead[order])]
         offered = order[~thin[order]]
@@ -138,7 +139,7 @@ class Trainer:
         cohort = self.cohort
         audited = cohort.twins[ranking.rows[ranking.sample]]
         before = ~np.isin(cohort.taught, audited)
-        thin = thin_labels(cohort.answers[before], self.sizes)
+        thin = thin_labels(cohort.answers[before], ranking.guesses, self.sizes)
         rare = np.any([flags[codes] for flags, codes in zip(thin, truths.T, strict=True)], axis=0)
         rare &= truths[:, 0] != FAILED
         if not rare.any():
@@ -149,9 +150,15 @@ class Trainer:
         return (await self._pick(ranking.rows)).near(thin)
 
 
-def thin_labels(answers: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
-    """For each field, flags by code."""
-    return [
-        np.bincount(codes, minlength=size) < THIN
-        for codes, size in zip(answers.T, sizes, strict=True)
-    ]
+def thin_labels(answers: np.ndarray, guesses: np.ndarray, sizes: Sequence[int]) -> list[np.ndarray]:
+    """For each field, flags by code for the labels that have too few examples to be trusted.
+
+    A rare label needs more, since it loses every close call, and its rows cost few calls.
+    """
+    flags = []
+    for answered, guessed, size in zip(answers.T, guesses.T, sizes, strict=True):
+        examples = np.bincount(answered, minlength=size)
+        rows = np.bincount(guessed, minlength=size)
+        rare = rows * np.count_nonzero(examples) < _RARE * len(guessed)
+        flags.append(examples < np.where(rare, _EXAMPLES_IF_RARE, _EXAMPLES))
+    return flags

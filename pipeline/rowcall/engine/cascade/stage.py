@@ -16,49 +16,44 @@ from rowcall.engine.cascade.classifier import Classifier
 from rowcall.engine.cascade.codebook import Codebook
 from rowcall.engine.cascade.desk import Desk
 from rowcall.engine.cascade.drafts import Drafts, drafting_job
-from rowcall.engine.cascade.findings import Certificate, Findings
-from rowcall.engine.cascade.marks import MarkedIndex, derived, draft_ids, seal_marks
+from rowcall.engine.cascade.findings import Certificate
+from rowcall.engine.cascade.marks import derived, draft_ids, seal_marks
 from rowcall.engine.cascade.picks import Guesser
 from rowcall.engine.cascade.pledge import Pledge
 from rowcall.engine.cascade.trial import Trial
 from rowcall.engine.cascade.vectors import Vectors
+from rowcall.engine.cascade.view import View
 from rowcall.engine.changes import MAIN
 from rowcall.engine.foreman import Foreman
 from rowcall.engine.identify import NO_ID
 from rowcall.engine.plan import Plan, unanswered
 from rowcall.engine.progress import Tally
-from rowcall.engine.publish import add_spending
 from rowcall.engine.published import Published
 from rowcall.engine.subject import Subject
-from rowcall.engine.summary import Summary
 from rowcall.errors import JobError, Paused, suggest, within
-from rowcall.job import Job, digest
+from rowcall.job import Job
 from rowcall.providers.embeddings import check_embedder, connect_embedder
-from rowcall.storage import ANSWERED, UNASKED, outcomes
+from rowcall.storage import ANSWERED, UNASKED
 
 FEWEST_ROWS = 100  # an audit of fewer would take nearly all of them
 _TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
 
 
-class Stage:
+class Stage(View):
     """Making one checks the cascade against the input, and sends and writes nothing."""
 
     def __init__(self, job: Job, subject: Subject, published: Published, foreman: Foreman) -> None:
-        assert job.cascade, "there is no stage without one"
+        super().__init__(job, published.ledger)
         assert job.shape, "checked with the settings"
-        self._job, self._cascade, self._subject = job, job.cascade, subject
-        self._ledger, self._foreman = published.ledger, foreman
-        self._codebook, cheap = Codebook(job.shape), job.cascade.cheap_model
-        floors = job.cascade.floors(job.shape).items()
+        self._job, self._subject, self._foreman = job, subject, foreman
+        self._codebook = Codebook(job.shape)
+        floors = self._cascade.floors(job.shape).items()
         self._promise = Promise(
-            job.cascade.agreement, {self._codebook.place(*label): floor for label, floor in floors}
+            self._cascade.agreement,
+            {self._codebook.place(*label): floor for label, floor in floors},
         )
-        self._identity = job.cascade.identity()
-        self._name = f"cascade/{cheap.provider}/{cheap.name}"
-        self._settings = digest(job.asking() | {"cascade": self._identity}).hex()[:8]
         self._pledge = self._ledger.root / "cascade" / f"{self._settings}.{published.name or MAIN}"
         self._desk: Desk | None = None
-        self._findings = Findings(stage=self._name)
         with within("cascade"):
             self._drafting = self._check()
 
@@ -70,9 +65,6 @@ class Stage:
     def tally(self) -> Tally:
         """The crew's, with the rows that were answered cheaply, and without those only drafted."""
         return self._desk.tally() if self._desk else self._foreman.crew.tally
-
-    def index(self) -> MarkedIndex:
-        return MarkedIndex(self._ledger, self._identity)
 
     async def work(self, job: Job, plan: Plan) -> None:
         """Settle the plan's rows, asking as `job` says. Raises Paused or Stopped."""
@@ -86,26 +78,6 @@ class Stage:
                 raise Paused(str(broken)) from broken
             desk.announce("")
             await desk.send(job, desk.due, desk.ids)
-
-    def published_ids(self, plan: Plan) -> np.ndarray:
-        """For each row, the id to publish: its mark's, if only the cheap stage has answered it."""
-        plan.finish()
-        index = self.index()
-        by_model = index.with_model(plan.ids) == ANSWERED
-        cheap = ~by_model & (index.marks(plan.ids) == ANSWERED)
-        self._findings.calls_saved, self._findings.model_rows = (
-            len(np.unique(plan.ids[flags])) for flags in (cheap, by_model)
-        )
-        return np.where(cheap, derived(plan.ids, self._identity), plan.ids)
-
-    def add_to(self, summary: Summary, plan: Plan) -> None:
-        """Follows `published_ids`."""
-        if self._drafting or self._cascade.cheap_model.provider != "local":
-            for found in outcomes(self._ledger, draft_ids(self._cascade, plan.ids), 8192):
-                add_spending(summary, found.records)
-        if latest := self._ledger.note("cascade", self._settings):
-            self._findings.latest = Certificate.model_validate(latest)
-        summary.cascade = self._findings
 
     def _check(self) -> Job | None:
         """Returns the job for a cheaper model, if the cheap stage is one."""
@@ -196,10 +168,10 @@ class Stage:
         if self._job.dedupe:
             choices[np.isin(desk.ids, desk.ids[members & (choices == 0)])] = 0
         certificate.cheap_rows = int(np.count_nonzero(choices))
-        ledger, asking = self._ledger, self._job.asking() | {"cascade": self._identity}
-        ledger.set_note("settings", self._settings, asking)
+        ledger, stage = self._ledger, self._findings.stage
+        ledger.set_note("settings", self._settings, self._asking)
         ledger.set_note("cascade", self._settings, certificate.model_dump())
         ids, firsts = np.unique(derived(desk.ids[members], self._identity), return_index=True)
         choice = choices[members][firsts]
-        seal_marks(ledger, ids, choice, answers, model=self._name, settings=self._settings)
+        seal_marks(ledger, ids, choice, answers, model=stage, settings=self._settings)
         desk.settle(choices > 0)

@@ -1,4 +1,4 @@
-"""Take one cohort from unasked to marked: train, audit, and seal the cheap answers."""
+"""Train and audit the cheap stage on one cohort, with the run's own crew and ledger."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Trial:
 
     async def _ask(self, rows: np.ndarray) -> np.ndarray:
         desk = self.desk
-        await desk.send(self.job, desk.flags(rows), desk.ids)
+        await desk.send(self.job, desk.flags(rows) & desk.due, desk.ids)
         desk.due[rows] = False
         return self.codebook.encode((await desk.answers(rows))["answer"])
 
