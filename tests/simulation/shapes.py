@@ -16,7 +16,7 @@ from rowcall.flow import Found
 from rowcall.providers.exchange import Accounting
 from tests.simulation.virtual import REFUSED, Behaviour, Job, Row, Server, VirtualLoop
 
-ROWS = 1200  # the fewest that a shape is run for
+ROWS = 1200  # the fewest that a shape is run for, or a third of it where nothing is found by trial
 
 
 @dataclass
@@ -49,7 +49,8 @@ def limited(random, source, rpm=None, latency_s=None):
         refusals_count=random.random() < 0.3,
     )
     settling_s = 20 if source == "bare" else 3
-    seconds = max(ROWS * 60 / rpm, (60 if source == "bare" else 30) * latency_s, settling_s)
+    rows, replies = (ROWS, 60) if source == "bare" else (ROWS / 3, 20)
+    seconds = max(rows * 60 / rpm, replies * latency_s, settling_s)
     limits = {"rpm": rpm} if source == "told" else {}
     return Shape([behaviour], seconds, 8 * latency_s, limits)
 
@@ -73,7 +74,7 @@ def tokens(random, source):
 def moving(random, source):
     rpm = between(random, 60, 2000)
     shape = limited(random, source, rpm)
-    shape.seconds = max(2 * shape.seconds, 180) if source == "bare" else shape.seconds
+    shape.seconds = max(2 * shape.seconds, 180) if source == "bare" else 2 * shape.seconds
     factors = random.choice([(0.25, 1), (3, 1), (0.5, 2)])
     shape.changes = [
         (shape.seconds * (n + 1) / 3, 0, {"per_minute": {"requests": rpm * factor}})

@@ -8,8 +8,9 @@ from random import Random
 import pytest
 
 from rowcall.errors import Failure, Kind, Paused, Throttled
+from rowcall.flow import Stopped
 from rowcall.providers import Accounting
-from tests.simulation.virtual import REFUSED, Behaviour, Job, Row, Server, simulate
+from tests.simulation.virtual import REFUSED, Behaviour, Job, Row, Server, VirtualLoop, simulate
 
 BROKEN = Failure(Kind.SERVER, "HTTP 500", status=500)
 HUNG = Failure(Kind.TIMEOUT, "no reply in time")
@@ -142,10 +143,82 @@ def test_two_minutes_of_mostly_429s_fail_no_row_and_the_job_picks_up_again(start
     assert job.seconds < 260
 
 
-def test_a_few_stray_429s_do_not_slow_the_job_to_a_crawl():
-    server = Server(Behaviour(faults=0.03, fault=Throttled("429")))
-    job = simulate(Job([server], rows(10_000), concurrency=64))
-    assert job.seconds < 3 * 10_000 * 0.3 / 64
+@pytest.mark.parametrize("share", [0.01, 0.03, 0.1])
+def test_stray_429s_barely_slow_the_job(share):
+    server = Server(Behaviour(faults=share, fault=Throttled("429")))
+    job = simulate(Job([server], rows(6000), concurrency=64))
+    assert job.seconds < 1.4 * 6000 * 0.3 / 64
+
+
+def test_a_retry_after_of_a_day_pauses_the_job_though_replies_follow_it():
+    server = Server(Behaviour(latency_s=5))
+    refusal = Throttled("daily limit", retry_after_s=86_400)
+    job = simulate(Job([server], rows(900), rpm=600), events=down(server, 20, fault=refusal))
+    assert "daily limit" in str(job.channel.paused)
+    assert job.seconds < 400
+
+
+def test_one_rows_5xx_holds_the_others_for_a_minute_at_most():
+    busy = Failure(Kind.SERVER, "HTTP 503", status=503, retry_after_s=86_400)
+    job = simulate(Job([Server(Behaviour())], rows(200, {50}, busy)))
+    assert len(job.ok) == 199
+    assert max(job.ok.values()) < 70
+
+
+def test_bad_rows_that_reach_a_channel_minutes_apart_are_no_outage():
+    async def run(job):
+        for row in rows(30, range(30)):
+            job.rows = [row]
+            await job.run()
+            await asyncio.sleep(120)
+
+    job = Job([Server(Behaviour())], [])
+    VirtualLoop().run(run(job))
+    assert (len(job.failed), job.channel.paused) == (30, None)
+
+
+def test_good_rows_among_mostly_bad_ones_show_that_the_server_is_well():
+    job = simulate(Job([Server(Behaviour())], rows(150, {n for n in range(150) if n % 10})))
+    assert (len(job.ok), len(job.failed), job.channel.paused) == (15, 135, None)
+    assert job.seconds < 30
+
+
+def test_an_outage_that_takes_the_last_rows_fails_none():
+    server = Server(Behaviour())
+    job = simulate(Job([server], rows(130), rpm=600), events=down(server, 10, 200))
+    assert len(job.ok) == 130
+
+
+def test_a_send_that_is_stopped_or_an_admission_that_is_cancelled_keeps_no_slot():
+    class Penniless(Server):
+        async def send(self, row):
+            raise Stopped
+
+    async def run(channel):
+        ticket = await channel.admit(Row(0))
+        impatient = asyncio.get_running_loop().create_task(channel.admit(Row(1)))
+        await asyncio.sleep(1)
+        impatient.cancel()
+        with pytest.raises(Stopped):
+            await ticket.send(Row(0))
+        assert channel.in_flight == 0
+        await channel.admit(Row(2))
+        await asyncio.wait([impatient])
+
+    VirtualLoop().run(run(Job([Penniless(Behaviour())], [], concurrency=1).channel))
+
+
+@pytest.mark.parametrize("told", [True, False])
+def test_a_limit_far_above_what_the_server_can_do_does_not_flood_it(told):
+    server = Server(Behaviour(1, per_minute={"requests": 30_000}, headers=not told, slots=2))
+    job = simulate(Job([server], rows(1000), **({"rpm": 30_000} if told else {})))
+    assert len(job.ok) == len(server.sent) == 1000
+
+
+def test_refusals_just_above_a_servers_capacity_do_not_come_to_pass_for_faults():
+    server = Server(Behaviour(0.2, round_trip_s=0.012, slots=64, queue=32), seed=2)
+    simulate(Job([server], rows(9600)))
+    assert len(server.sent) < 1.04 * 9600
 
 
 def test_a_row_that_always_gets_429_does_not_block_the_others():
@@ -178,7 +251,7 @@ def test_a_deep_bucket_is_spent_at_once():
 def test_a_reported_limit_is_reached_within_a_few_replies():
     server = Server(Behaviour(latency_s=1, per_minute={"requests": 30_000}, headers=True))
     simulate(Job([server], rows(4000)))
-    assert between(server.sent, 4, 5) > 450
+    assert between(server.sent, 2, 3) > 450
 
 
 def test_a_small_job_on_a_slow_hosted_model_takes_three_rounds():

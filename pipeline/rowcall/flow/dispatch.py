@@ -48,7 +48,7 @@ class Dispatcher:
         )
 
     def launch(
-        self, now: float, request: Request, first: bool, avoid: Replica | None = None
+        self, now: float, request: Request, failed_on: Replica | None
     ) -> Flight | Failure | float:
         """Take a slot and quota for the request, or say why never, or for how many seconds not."""
         if self.in_flight >= self._slots:
@@ -56,7 +56,7 @@ class Dispatcher:
             return math.inf
         soonest_s: float | None = None
         oversized = None
-        for replica in self.replicas if len(self.replicas) == 1 else self._by_preference(avoid):
+        for replica in self.replicas if len(self.replicas) == 1 else self._by_preference(failed_on):
             guess, cost = 0, None
             if self._told.limits or replica.quota.limits:
                 guess = replica.endpoint.estimate(request)
@@ -71,10 +71,15 @@ class Dispatcher:
                     wait_s, reason = told[0], wait_for(told[1])
             if not wait_s:
                 self.in_flight += 1
-                flight = replica.launch(now, request, cost, first)
+                flight = replica.launch(now, request, cost, first=failed_on is None)
                 if cost is not None:
                     flight.guess = guess
                     self._told.spend(now, cost)
+                    if replica.window.starting:
+                        rates = (
+                            quota.requests_per_s(cost) for quota in (self._told, replica.quota)
+                        )
+                        replica.window.allowed_per_s = min(filter(None, rates), default=0.0)
                 return flight
             if soonest_s is None or self.waiting_for == "outage":
                 self.waiting_for = reason
@@ -154,7 +159,7 @@ class Dispatcher:
         self._told.share(now, fraction)
         for replica in self.replicas:
             replica.quota.share(now, fraction)
-            replica.window.shared = fraction < 1
+            replica.window.shared = replica.strays.shared = fraction < 1
         if pooled is None or not fraction:
             return
         own = self.found

@@ -13,7 +13,7 @@ Cost = Mapping[Meter, float]
 CATCH_UP_S = 0.1  # how much lost time a late timer may make up in one burst
 TOLD_USE = 0.99  # a little under the limit, because requests do not arrive as evenly as they leave
 REPORTED_USE = 0.98  # lower still, since the headers show what is left over and it is spent later
-RESERVE_S = 0.3  # quota left in the provider's bucket, against jitter and wrong estimates
+RESERVE_S = 0.2  # quota left in the provider's bucket, against jitter and wrong estimates
 
 
 class Pace:
@@ -118,16 +118,17 @@ class Quota:
             news |= sent_at < limit.known_since
             limit.reported_at = sent_at
             if remaining is not None:
+                spare = 0 if meter == "requests" else 4 * cost[meter]  # tokens are only estimated
                 limit.deepest = max(limit.deepest, remaining)
-                limit.whole_per_s = _steer(limit, remaining, cost[meter], latency_s)
+                limit.whole_per_s = _steer(limit, remaining, cost[meter], spare, latency_s)
             limit.change(now, limit.whole_per_s * self._fraction)
         return news
 
 
-def _steer(limit: Limit, remaining: float, amount: float, latency_s: float) -> float:
+def _steer(limit: Limit, remaining: float, amount: float, spare: float, latency_s: float) -> float:
     """The refill rate, plus whatever brings the provider's bucket to its reserve soon."""
     refill = limit.per_minute / 60
-    reserve = min(limit.deepest / 2, max(refill * RESERVE_S, 4 * amount))
+    reserve = min(limit.deepest / 2, max(refill * RESERVE_S, spare))
     # A report is a reply old, or a request apart. Steering any faster would overshoot.
     horizon_s = max(1.0, 3 * latency_s, 2 * amount / refill)
     return max(refill * REPORTED_USE + (remaining - reserve) / horizon_s, refill / 4)

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from rowcall.errors import Failure, Kind, Throttled
 from rowcall.flow.health import Health, Spell
 from rowcall.flow.quota import Cost, Quota, Tariff
+from rowcall.flow.strays import Strays
 from rowcall.flow.throttle import Throttle
 from rowcall.flow.window import Window
 from rowcall.providers.exchange import Endpoint, Exchange, Meter, Reply, Request, Unreachable
 
 Wait = Literal["request limit", "token limit", "server", "outage"]
+
+LONGEST_HOLD_S = 60.0  # for the Retry-After of a 5xx, which may be about one row only
+UNRELATED_S = 60.0  # failures further apart than this are not one spell of trouble
 
 
 def wait_for(meter: Meter) -> Wait:
@@ -42,9 +47,11 @@ class Replica:
         self.quota = Quota({})
         self.tariff = Tariff(endpoint.accounting)
         self.throttle: Throttle | None = None
+        self.strays = Strays()
         self.in_flight = 0
         self.reached = False  # whether a connection has ever been made
         self.refusing: Spell | None = None  # the 429s since the last answer
+        self.refused_at = self._failed_at = -math.inf
         self._held_until = 0.0
         self._serial = self._first_serial = self._failed_serial = 0
 
@@ -66,7 +73,7 @@ class Replica:
             return wait_s, "request limit"
         return (0.0 if reason == "outage" else self.window.wait_s(now, self.in_flight)), "server"
 
-    def launch(self, now: float, request: Request, cost: Cost | None, first: bool) -> Flight:
+    def launch(self, now: float, request: Request, cost: Cost | None, *, first: bool) -> Flight:
         self.in_flight += 1
         self._serial += 1
         self._first_serial += first
@@ -93,20 +100,27 @@ class Replica:
 
     def answered(self, now: float, flight: Flight, outcome: Reply | Failure) -> None:
         """Note a reply, or a final word on the row, either of which shows the server alive."""
-        self.reached, self.refusing = True, None
+        self.reached = True
+        if self.refusing is not None and now < self._held_until:
+            self.refusing.since = now  # so that a hold of hours still ends in a pause
+        else:
+            self.refusing = None
         if self.health.answered(flight.serial):
             self.window.recover(now)
         if isinstance(outcome, Reply):
             self.window.answered(now, flight.sent_at, flight.load, self.in_flight)
 
     def refused(self, now: float, flight: Flight, cause: Throttled, *, evidence: bool) -> None:
-        self.reached = True
+        self.reached, self.refused_at = True, now
         self.refusing = self.refusing or Spell(now, flight.serial, cause)
-        self._hold(now, cause)
+        self._hold(now, cause.retry_after_s or 0.0)
         offered_per_s = self.in_flight / (self.window.latency_s or 1.0)
+        evidence = evidence and not self.strays.cover(flight.serial)
         if self.throttle is None:
             if evidence:
-                self.throttle = Throttle(now, flight.sent_at, flight.serial, offered_per_s)
+                self.throttle = Throttle(
+                    now, flight.sent_at, flight.serial, offered_per_s, self.strays
+                )
         elif evidence:
             hold_s = cause.retry_after_s or 0.0
             self.throttle.refused(now, flight.sent_at, flight.serial, offered_per_s, hold_s)
@@ -126,13 +140,14 @@ class Replica:
             elif first:
                 self.window.failed(now, flight.sent_at, flight.first_serial, self.in_flight - 1)
         if evidence:
-            if flight.first_serial > self._failed_serial + 2:
+            unrelated = flight.sent_at > self._failed_at + UNRELATED_S
+            if unrelated or flight.first_serial > self._failed_serial + 2:
                 self.health.passed()
             self._failed_serial = max(self._failed_serial, flight.first_serial)
+        self._failed_at = now
         if evidence or self.health.down:
-            self._hold(now, cause)
+            self._hold(now, min(cause.retry_after_s or 0.0, LONGEST_HOLD_S))
         return self.health.failed(now, flight.serial, cause, evidence=evidence, certain=unreachable)
 
-    def _hold(self, now: float, cause: Failure) -> None:
-        if cause.retry_after_s:
-            self._held_until = max(self._held_until, now + cause.retry_after_s)
+    def _hold(self, now: float, hold_s: float) -> None:
+        self._held_until = max(self._held_until, now + hold_s)

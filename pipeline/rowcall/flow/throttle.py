@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections import deque
-from itertools import pairwise
 
 from rowcall.flow.quota import Pace
+from rowcall.flow.strays import Strays
 
 SLOWEST_PER_S = 0.1
 EASE = 0.97  # the share of the estimate at which sending goes on after a refusal
-SPAN = 12  # admitted requests that make a measurement
-PROBE_EVERY = 50  # requests between refusals, once the estimate has settled
+SPAN, FIRST_SPAN = 12, 8  # admitted requests that make a measurement
+PROBE_EVERY = 60  # requests between refusals, once the estimate has settled
 
 
 class Throttle:
@@ -23,18 +22,20 @@ class Throttle:
     close together to measure anything leave the estimate alone, and only make the pace dip.
     """
 
-    def __init__(self, now: float, sent_at: float, serial: int, offered_per_s: float) -> None:
+    def __init__(
+        self, now: float, sent_at: float, serial: int, offered_per_s: float, strays: Strays
+    ) -> None:
         self.per_s = max(offered_per_s, SLOWEST_PER_S)
         self._pace = Pace(self.per_s / 2, 0.0, now)
         self._measured_per_s = self._peak_per_s = 0.0
         self._round_trip_s = now - sent_at + 0.01
-        self._strays = Strays()
+        self._strays = strays
         self._deep = False  # whether the last guess above the measured rate was wrong
         self._span_at, self._span_serial, self._span_refused = sent_at, serial, 0
-        self._cut_at = self._sent_at = self._run_at = self._rest_until = now
+        self._began_at = self._cut_at = self._sent_at = self._run_at = self._rest_until = now
         self._resumed_at = math.inf  # when the first request left after the last cut
         self._sent = 0  # since the last cut
-        self._patience_s, self._patience_requests = 0.5, float(SPAN)
+        self._patience_s, self._patience_requests = 0.5, SPAN / 2
 
     @property
     def settled(self) -> bool:
@@ -47,11 +48,12 @@ class Throttle:
         self._pace.spend(now, 1)
         self._sent += 1
         self._resumed_at = min(self._resumed_at, now)
-        self._strays.earn()
         # Output tokens are charged late, so a refusal may trail its cause by a reply or two.
         patience_s = max(self._patience_s, 4 * latency_s)
         calm = min(self._sent / self._patience_requests, (now - self._cut_at) / patience_s)
-        wanted = self.per_s * (EASE + 0.015 * (5 ** min(calm, 12) - 1))
+        wanted = self.per_s * (
+            EASE + 0.015 * (5 ** (12 if self._strays.overlooked else min(calm, 12)) - 1)
+        )
         gap_s = now - self._sent_at
         if self._pace.per_s < 0.6 * (self._measured_per_s or self.per_s / 4):
             # Leave a dip as fast as refusals can come back to say otherwise.
@@ -77,13 +79,11 @@ class Throttle:
             if self._span_refused >= SPAN and 4 * measured < pace:
                 self._set_pace(now, 4 * measured)
             return
-        if self._strays.cover():
-            return
         pace = min(pace, 2 * offered_per_s)
         in_a_row = sent_at <= self._resumed_at
         if not in_a_row:
             self._run_at = sent_at
-        if admitted >= SPAN and span_s >= 0.2:
+        if admitted >= (SPAN if self.settled else FIRST_SPAN) and span_s >= 0.2:
             self._measure(admitted, span_s, pace, hold_s)
             self._span_at, self._span_serial, self._span_refused = sent_at, serial, 0
             pace = min(self.per_s * EASE, pace)
@@ -103,53 +103,25 @@ class Throttle:
         measured = estimate = (admitted + 1) / span_s
         before = self._measured_per_s
         probed = before and pace > 1.1 * self.per_s
-        if probed and not 0.8 < measured / self.per_s < 1.03 and not self._deep:
+        if probed and not 0.8 < measured / self.per_s < 1.05 and not self._deep:
             # A shallow bucket overflows while we send too slowly, so the span measures too
             # little, and the limit is nearer to the pace that was refused.
             least = max(measured, before)
             estimate = min(math.sqrt(pace * least), 1.5 * least)
         self._deep = self.per_s > 1.05 * before > measured
-        estimate = max(estimate, self._strays.review(measured, admitted, self._span_refused))
+        self._strays.review(measured)
         self.per_s = max(estimate, SLOWEST_PER_S)
         self._measured_per_s = measured
         # Probe sooner while the estimate is young, and later when a refusal idles everyone.
         self._patience_s = min(span_s if before else span_s / 3, max(3.0, 10 * hold_s), 120.0)
         self._peak_per_s = max(0.97 * self._peak_per_s, measured if self._sent >= SPAN else 0.0)
         fallen = measured < self._peak_per_s / 2  # a limit that has fallen often comes back
-        self._patience_requests = min(1.5 * admitted, PROBE_EVERY / (1 + fallen))
+        self._patience_requests = min(2 * admitted, PROBE_EVERY / (1 + fallen))
         if self._span_refused > 3 * admitted:  # more like an outage than a limit
             self._patience_requests = 2
 
     def _set_pace(self, now: float, per_s: float) -> None:
-        # A spell in which nearly all is refused must not leave the job at a crawl.
-        self._pace = Pace(max(per_s, self._measured_per_s / 100, SLOWEST_PER_S), 0.0, now)
-
-
-class Strays:
-    """429s that come at any pace, as from a busy gateway. Slowing down for them would never end."""
-
-    def __init__(self) -> None:
-        self._spans: deque[tuple[float, int, int]] = deque(maxlen=10)
-        self._share = self._allowance = 0.0
-
-    def earn(self) -> None:
-        self._share *= 0.9995  # a wrong verdict must not last
-        self._allowance = min(self._allowance + 2 * self._share, 5.0)
-
-    def cover(self) -> bool:
-        """Whether a refusal is among those to be expected anyway."""
-        covered = self._allowance >= 1
-        self._allowance -= covered
-        return covered
-
-    def review(self, per_s: float, admitted: int, refused: int) -> float:
-        """The rate to go back to, if slowing down again and again has not helped. Otherwise 0."""
-        self._spans.append((per_s, admitted, refused))
-        rates, admissions, refusals = zip(*self._spans, strict=True)
-        if len(rates) < 10 or any(rates[n + 3] > 0.92 * rates[n] for n in (0, 3, 6)):
-            return 0.0
-        if any(later < 0.6 * earlier for earlier, later in pairwise(rates)):
-            return 0.0  # a sudden fall is the limit moving
-        self._share = min(sum(refusals[1:]) / (sum(refusals[1:]) + sum(admissions[1:])), 0.25)
-        self._spans.clear()
-        return float(rates[2])
+        # A spell in which nearly all is refused must not leave the job at a crawl, and a
+        # short one is no reason for long gaps.
+        least = max(self._measured_per_s / 100, 3 / (now - self._began_at + 3), SLOWEST_PER_S)
+        self._pace = Pace(max(per_s, least), 0.0, now)

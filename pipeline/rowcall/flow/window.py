@@ -79,6 +79,12 @@ class Window:
         self._overload = Overload()
         self._wall, self._at_wall = math.inf, False  # the size at which the server last refused
         self._answered_sent_at = -math.inf
+        self._began_at, self._answers = 0.0, 0
+
+    @property
+    def starting(self) -> bool:
+        """Whether nothing has yet hinted at a full server."""
+        return self._gain > 1
 
     def wait_s(self, now: float, in_flight: int) -> float:
         if in_flight + 1 > self.size:
@@ -91,9 +97,12 @@ class Window:
     def answered(self, now: float, sent_at: float, load: int, in_flight: int) -> None:
         """Note a reply to a request that left as one of `load` in flight."""
         self._calm -= 1
+        self._answers += 1
         this, latency_s = self._round, now - sent_at + 0.001
         if not self.latency_s:
-            self.latency_s = latency_s
+            self.latency_s, self._began_at = latency_s, sent_at
+        if self.allowed_per_s and self.starting:
+            self._leap(now)
         if sent_at > self._answered_sent_at:
             self._answered_sent_at = sent_at
         if sent_at < this.since:
@@ -110,11 +119,13 @@ class Window:
 
     def failed(self, now: float, sent_at: float, serial: int, in_flight: int) -> None:
         """Note a row's first failure. `in_flight` no longer counts its request."""
-        if self._overload.explains(now, sent_at, serial, self.size):
-            self._cut(now, in_flight)
+        expected = self._wall < self.size <= 1.5 * self._wall + 1
+        if self._overload.explains(now, sent_at, serial, self.size, expected=expected):
+            self._cut(now, in_flight - in_flight // 32)  # a few are still to be refused
             # A wall that is lower than the last one may be a mistake, so test it again soon.
-            self._calm = CALM_REPLIES if self.size >= 0.85 * self._wall else CALM_REPLIES // 8
-            self._calm *= 1 + self.shared
+            doubtful = START <= self.size < 0.85 * self._wall
+            calm = (CALM_REPLIES + 4 * int(self.size)) * (1 + self.shared)
+            self._calm = calm // 8 if doubtful else calm
             self._gain, self._ups, self._at_wall = 0.02, 8, True
 
     def timed_out(self, now: float, sent_at: float, in_flight: int) -> None:
@@ -122,6 +133,13 @@ class Window:
         if self._answered_sent_at < sent_at + self._timeout_s / 4:
             self._cut(now, in_flight)
             self._proven, self._gain = self.size, min(self._gain, 1.0)
+
+    def _leap(self, now: float) -> None:
+        """Make room for a known rate, as far as the server has shown that it answers in time."""
+        wanted = 4 * self.allowed_per_s * self.latency_s  # the first replies are the quickest
+        in_time = self._answers / (now - self._began_at + 0.001) * self._timeout_s / 2
+        if (size := min(wanted, in_time, self._most)) > self.size:
+            self._ramp_to(now, self.size, size)
 
     def _cut(self, now: float, in_flight: int) -> None:
         """Close the window to what the server has taken."""
@@ -167,7 +185,13 @@ class Window:
 
     @property
     def _queued(self) -> bool:
-        return self.latency_s > 2 * self._best_s + QUEUED_S
+        """Whether latency shows a queue. Uneven rows must show more, while there is time."""
+        doubt = math.exp(min(self._variance, 1.5)) if self._roomy else 1.0
+        return self.latency_s > 2 * doubt * self._best_s + QUEUED_S
+
+    @property
+    def _roomy(self) -> bool:
+        return self.latency_s < self._timeout_s / 6
 
     def _start_trial(self, now: float, in_flight: int) -> None:
         self._gain = min(self._gain, 1.0)
@@ -186,8 +210,7 @@ class Window:
         self._gain, self._rest = min(self._gain, 1.0), 3
         moved = step * max(step * (self._round.load - self._last.load), 0.01)
         follows = (self._round.latency - self._last.latency) / moved
-        roomy = self.latency_s < self._timeout_s / 6
-        if roomy:  # a needless queue then costs nothing, so doubt goes to the larger window
+        if self._roomy:  # a needless queue then costs nothing, so doubt goes to the larger window
             error = math.sqrt(self._variance * (1 / self._round.count + 1 / self._last.count))
             follows -= min(error / abs(moved), 0.3)
         if step > 0 and follows < FULL:
@@ -195,7 +218,7 @@ class Window:
         elif step < 0 and follows > FULL:
             if self._queued:
                 self._shrink(in_flight)
-        elif step > 0 and roomy and self._last.count < 8:
+        elif step > 0 and self._roomy and self._last.count < 8:
             self._rest = 1  # too few replies to compare with
         elif step < 0 or self._queued:
             self._ramp_to(now, self.size, self._before)
@@ -219,14 +242,14 @@ class Window:
 
     def _grow(self, now: float) -> None:
         this, last = self._round, self._last
+        if self.allowed_per_s and self.starting and self.size >= 4 * START and not last.count:
+            return  # a first round cannot tell whether the leap has built a queue
         # Should the server be full, latency grows with the window, and must stay in time.
         headroom = self._timeout_s / self.latency_s
         if self._calm > 0 or headroom < 1.4 or not this.filled:
             return
         likely_roomy = self.allowed_per_s or self.size >= 4 * START
         gain, safe = self._gain, self.size * headroom / (1.4 if likely_roomy else 2)
-        if gain > 1:  # still starting, so make for the size that the limits call for
-            gain = max(gain, min(2.5 * self.allowed_per_s * self.latency_s / self.size - 1, 31))
         may_be_full = self.latency_s > 1.3 * self._best_s
         if not last.count:  # the first requests left together, and the last may have queued
             waited_s = now - self._answered_sent_at + 0.001
@@ -253,4 +276,5 @@ class Window:
     def _ramp_to(self, now: float, start: float, size: float) -> None:
         """Open new slots one by one, so that a hidden limit refuses a few and not all of them."""
         self.size = size
-        self._ramp = (now, start, self.latency_s / 2 / max(size - start, 1))
+        ramp_s = self.latency_s * (0.75 if self.starting else 0.5)
+        self._ramp = (now, start, ramp_s / max(size - start, 1))

@@ -1,0 +1,166 @@
+"""Where rows wait for their turn. The dispatcher decides, and this keeps the time."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from rowcall.errors import Failure, Paused
+from rowcall.flow.dispatch import Dispatcher
+from rowcall.flow.health import Spell
+from rowcall.flow.replica import Flight, Replica
+from rowcall.providers.exchange import Request
+
+MOST_HELD = 1024  # rows awaiting another try, beyond which no fresh row is admitted
+
+
+class Stopped(Exception):
+    """The channel no longer admits requests. The row stays pending."""
+
+
+@dataclass(slots=True)
+class Place:
+    """What the line knows of one row."""
+
+    turn: Flight | Failure | None = None  # its slot, or why it will never get one
+    failed_on: Replica | None = None
+    failed_twice_in: Spell | None = None
+
+
+class Waiter(NamedTuple):
+    place: Place
+    request: Request
+    called: asyncio.Future[None]
+
+
+class Line:
+    """Rows to be tried again go before fresh ones, unless the server's health is in doubt."""
+
+    def __init__(self, dispatcher: Dispatcher) -> None:
+        self.dispatcher = dispatcher
+        self.stopped = False
+        self.paused: Paused | None = None
+        self._fresh: deque[Waiter] = deque()
+        self._again: deque[Waiter] = deque()
+        self._sleepers: dict[asyncio.Future[None], asyncio.TimerHandle] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    @property
+    def empty(self) -> bool:
+        return not (self._fresh or self._again)
+
+    def now(self) -> float:
+        return 0.0 if self._loop is None else self._loop.time()
+
+    def walk_in(self, place: Place, request: Request) -> bool:
+        """Give a fresh row its turn at once, if nothing stands in its way."""
+        if self._loop is None:
+            self._loop = asyncio.get_running_loop()
+        busy = self.stopped or self._fresh or self._again or self._crowded()
+        return not busy and not self._offer(place, request)
+
+    async def wait(self, place: Place, request: Request, *, fresh: bool) -> None:
+        """Return once `place` has a new turn. If this raises, it holds none."""
+        try:
+            if not self.stopped:
+                waiter = Waiter(place, request, asyncio.get_running_loop().create_future())
+                (self._fresh if fresh else self._again).append(waiter)
+                self.release(place)
+                await waiter.called
+            if self.stopped:
+                raise Stopped
+        except BaseException:
+            self.release(place)
+            raise
+
+    async def sleep(self, wait_s: float) -> None:
+        """Wait before another try, or until the line stops."""
+        if self.stopped:
+            return
+        loop = asyncio.get_running_loop()
+        alarm = loop.create_future()
+        self._sleepers[alarm] = loop.call_later(wait_s, _wake, alarm)
+        try:
+            await alarm
+        finally:
+            self._sleepers.pop(alarm).cancel()
+
+    def release(self, place: Place) -> None:
+        if isinstance(place.turn, Flight):
+            self.dispatcher.release(place.turn)
+        place.turn = None
+        self.advance()
+
+    def advance(self) -> None:
+        """Give turns until the next in line must wait."""
+        while self._fresh or self._again:
+            fresh = self._fresh and not self._crowded()
+            prefer_fresh = fresh and (not self._again or self._in_doubt(self._again[0].place))
+            if not (queue := self._fresh if prefer_fresh else self._again):
+                return
+            place, request, called = queue[0]
+            if not called.done() and (wait_s := self._offer(place, request)):
+                self._advance_in(min(wait_s, self.dispatcher.patience_s(self.now())))
+                return
+            queue.popleft()
+            _wake(called)
+
+    def stop(self, cause: Paused | None) -> None:
+        self.paused = self.paused or cause
+        self.stopped = True
+        for alarm in (*self._sleepers.values(), self._timer):
+            if alarm is not None:
+                alarm.cancel()
+        for future in (*self._sleepers, *(waiter.called for waiter in self._fresh + self._again)):
+            _wake(future)
+        self._fresh.clear()
+        self._again.clear()
+
+    def pause_if_due(self) -> None:
+        if not self.stopped and (cause := self.dispatcher.reason_to_pause(self.now())):
+            self.stop(cause)
+
+    def _crowded(self) -> bool:
+        held = len(self._sleepers) + len(self._again)
+        return held >= MOST_HELD and held >= self.dispatcher.in_flight
+
+    def _offer(self, place: Place, request: Request) -> float:
+        """Give the row its turn and return 0, or return the seconds until it may come."""
+        turn = self.dispatcher.launch(self.now(), request, place.failed_on)
+        if isinstance(turn, float):
+            return turn
+        place.turn = turn
+        return 0.0
+
+    def _in_doubt(self, place: Place) -> bool:
+        """Whether the server may be at fault, which only rows that have not failed can show."""
+        only, *others = self.dispatcher.replicas
+        spell = only.health.spell
+        if spell is not None and spell is place.failed_twice_in and not others:
+            return True
+        return self.dispatcher.suspect
+
+    def _advance_in(self, wait_s: float) -> None:
+        if wait_s == math.inf:
+            return
+        wait_s = max(wait_s, 0.001)  # uvloop's clock has no finer step
+        if (at := self.now() + wait_s) < self._timer_at - 0.001:
+            if self._timer is not None:
+                self._timer.cancel()
+            self._timer_at = at
+            self._timer = asyncio.get_running_loop().call_later(wait_s, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer_at = math.inf
+        self.pause_if_due()
+        self.advance()
+
+
+def _wake(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)
