@@ -17,7 +17,7 @@ from rowcall.cluster.board import VERSION, Board, Orders, Report, ShardReport
 from rowcall.cluster.broker import Broker
 from rowcall.cluster.quota import QuotaShare
 from rowcall.cluster.staff import SHARD_S
-from rowcall.cluster.watch import Watch, poll_s
+from rowcall.cluster.watch import poll_s
 from rowcall.flow import Channel, Limits
 from rowcall.providers import Model, connect
 from tests.support.cluster import Redis
@@ -27,7 +27,7 @@ from tests.support.rig import Rig
 
 PAGE = CHECKOUT / "docs/cluster.md"
 WORKERS, WORKER_ROWS_PER_S, HUGE_ROWS = 100, 500, 100_000_000
-IDLE_S = 5
+IDLE_S = 10
 BEATS_PER_S = 5 + 4 / SHARD_S  # a busy worker's, and those that tell of each shard
 
 
@@ -73,17 +73,19 @@ def _follow(run: Process) -> list[tuple[float, float]]:
     return samples
 
 
-async def without_polling(redis: Redis, cost: Cost) -> Cost:
-    """Take out the reading of reports, which goes by time and not by rows. `upkeep` counts it."""
-    async with Broker(redis.url).session() as client, Watch(Board(client), "run").keeping():
-        await asyncio.sleep(0.5)
-        own, theirs = time.process_time(), _cpu_s(redis)
-        await asyncio.sleep(IDLE_S)
-        own, theirs = time.process_time() - own, _cpu_s(redis) - theirs
-    return cost._replace(
-        command_cpu_s=cost.command_cpu_s - own / IDLE_S * cost.sending_s,
-        redis_cpu_s=cost.redis_cpu_s - theirs / IDLE_S * cost.sending_s,
-    )
+def waiting(rig: Rig, redis: Redis) -> tuple[float, float]:
+    """The share of a core that the coordinator and Redis use while no answer comes."""
+    provider = rig.provider()
+    job = rig.job(provider, "waiting")
+    job.load(1)
+    run = provider.stall(job, *redis.flags, after=0, waiting=1)
+    process = psutil.Process(run.pid)
+    own, theirs = sum(process.cpu_times()[:2]), _cpu_s(redis)
+    time.sleep(IDLE_S)
+    own, theirs = sum(process.cpu_times()[:2]) - own, _cpu_s(redis) - theirs
+    provider.release()
+    run.exits(0)
+    return own / IDLE_S, theirs / IDLE_S
 
 
 async def upkeep(redis: Redis) -> tuple[float, float]:
@@ -158,8 +160,14 @@ def main(rows: int, dry: bool) -> None:
         fast = per_row(rig, redis, worker, rows, 0.02, *redis.flags)
         pace = ("--set", f"limits.rpm={WORKER_ROWS_PER_S * 60}", "--set", "limits.concurrency=1000")
         paced = per_row(rig, redis, worker, rows // 3, 1.0, *redis.flags, *pace)
-        paced = asyncio.run(without_polling(redis, paced))
-        text = describe(local, fast, paced, asyncio.run(upkeep(redis)))
+        # What goes by time and not by rows is counted once, and not for each of the workers.
+        own, theirs = waiting(rig, redis)
+        paced = paced._replace(
+            command_cpu_s=paced.command_cpu_s - own * paced.sending_s,
+            redis_cpu_s=paced.redis_cpu_s - theirs * paced.sending_s,
+        )
+        own_upkeep, their_upkeep = asyncio.run(upkeep(redis))
+        text = describe(local, fast, paced, (own + own_upkeep, theirs + their_upkeep))
     click.echo(text)
     if not dry:
         PAGE.write_text(fill(PAGE.read_text(), {"figures": text}))

@@ -4,6 +4,7 @@ import sys
 import time
 
 import httpx
+import polars as pl
 
 from benchmarks.chaos import chaos
 from tests.support import acts
@@ -77,6 +78,13 @@ def test_a_dead_machines_answers_are_kept_and_its_rows_taken_up(redis, provider,
     run.until(lambda: provider.stats.requests == 78, "twenty more answers to be kept")
     doomed.process.kill()
     (name,) = {entry["worker"] for entry in doomed.log}
+    # And again, long before its lease runs out, when nobody is left to write it anew.
+    sealed = job.output.folder / ".rowcall/sealed"
+    run.until(
+        lambda: any(len(pl.read_parquet(copy)) >= 70 for copy in sealed.glob("*.parquet")),
+        "a copy of its journal",
+    )
+    assert redis.client.delete(*redis.names("rowcall:journal:*"))
     provider.release()
     redis.worker()
     run.exits(0)

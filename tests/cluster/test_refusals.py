@@ -49,6 +49,8 @@ def test_a_worker_imports_a_jobs_code_only_with_allow_code(rig, redis, provider,
     job.run(*redis.flags)
     job.verify()
     assert (rig.folder / "imported").exists()
+    job.edit(validators=["absent:check"])
+    assert "No module named 'absent'" in job.run(*redis.flags, exits=4).said
 
 
 def test_redis_over_tls_is_used_only_once_its_certificate_is_trusted(rig, job):

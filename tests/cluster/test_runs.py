@@ -12,6 +12,8 @@ from tests.support import acts
 from tests.support.cluster import PASSWORD
 from tests.support.fake import Act
 from tests.support.job import KEY, ROWCALL
+from tests.support.topics import TOPICS, TopicServer
+from tests.support.vendor import Say, Vendor
 
 
 @contextmanager
@@ -113,6 +115,38 @@ def test_four_workers_and_two_jobs_keep_to_one_quota(rig, cluster):
         run.exits(0)
         job.verify()
     assert provider.stats.throttled <= 6
+
+
+def test_a_cascade_of_packed_rows_sends_whole_packs_and_no_row_twice(cluster, job):
+    packs = []
+
+    def large(asked):
+        prompt = asked.prompts[-1]
+        packs.append(rows := [*map(int, re.findall(r"#(\d+)#", prompt))])
+        answers = [*map(small.answer, rows)]
+        if len(rows) == 1:
+            return Say(json.dumps(answers[0]))
+        items = zip(json.loads(prompt), answers, strict=True)
+        return Say(json.dumps({"answers": [{"tag": i["tag"], "answer": a} for i, a in items]}))
+
+    with TopicServer(800) as small, Vendor() as vendor:
+        vendor.script = large
+        job.load(800)
+        job.edit(
+            model={"base_url": vendor.model()["base_url"]},
+            schema=None,
+            fields={"topic": list(TOPICS), "urgent": "boolean"},
+            cascade={"model": small.model("small")},
+            pack=20,
+        )
+        job.run(*cluster.flags)
+    assert job.output.counts == (800, 0, 0)
+    asked = [row for pack in packs for row in pack]
+    assert len(set(asked)) == len(asked) < 500
+    assert max(small.asked["small"].values()) == 1
+    assert sum(len(pack) < 20 for pack in packs) <= 5, "only the last of each stage is short"
+    answered = job.output.results.filter(pl.col("id").is_in(asked))
+    assert answered.select("topic", "urgent").to_dicts() == [*map(small.answer, sorted(asked))]
 
 
 def test_a_killed_coordinator_reattaches_and_pays_for_nothing_twice(cluster, provider, job):

@@ -2,7 +2,9 @@
 
 import pytest
 
+from rowcall.storage import location
 from tests.support.cluster import Store
+from tests.support.commands import command, printed
 from tests.support.rig import Rig
 
 
@@ -21,6 +23,16 @@ def job(rig, job, store):
     bucket = f"s3://bucket/{job.key}"
     job.edit(input=f"{bucket}/in", output=f"{bucket}/out", limits={"concurrency": 8})
     return job
+
+
+@pytest.fixture
+def elsewhere(rig, store, monkeypatch):
+    """Make this process a machine that shares only the store."""
+    for name, value in (store.environment | {"XDG_STATE_HOME": rig.folder / "other"}).items():
+        monkeypatch.setenv(name, str(value))
+    location._filesystem.cache_clear()
+    yield
+    location._filesystem.cache_clear()
 
 
 def test_a_local_run_holds_its_output_and_after_a_kill_its_journal_is_kept(
@@ -48,3 +60,25 @@ def test_workers_need_no_shared_disk_and_one_that_cannot_read_the_files_says_so(
     store.download(f"{job.key}/out", job.output.folder)
     job.verify()
     assert provider.stats.requests == 300
+
+
+def test_another_machine_sees_reports_on_and_cleans_a_run(elsewhere, store, redis, provider, job):
+    out = "s3://bucket/out"
+    job.load(20)
+    store.upload(job.input, "in/part.parquet")
+    job.edit(input="s3://bucket/in", output=out, limits={"concurrency": 2})
+    redis.worker().ready()
+    run = provider.stall(job, *redis.flags, after=10)
+    run.until(lambda: printed("status", out)["state"] == "running", "its progress")
+    assert printed("status", out)["shards"] > 0
+    command("status", out, "--snapshot")
+    assert printed("show", out, 19)["status"] == "pending"
+    provider.release()
+    assert "20 ok" in command("status", out, "--watch").stdout
+    run.exits(0)
+    command("report", out)
+    job.load(15)
+    store.upload(job.input, "in/part.parquet")
+    job.run()
+    assert "Dropped 5 paid" in command("clean", out, "--unused", "--yes").stderr
+    assert printed("show", out, 14)["status"] == "ok"
