@@ -3,7 +3,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
-INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt
+INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.txt --compile-bytecode
+# Without bytecode, every start of the command takes seconds longer.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint tools constraints
 
@@ -12,9 +14,10 @@ demo: .venv/has-local
 	@test -e demo/job.yaml || $(BIN)/rowcall init demo
 	$(BIN)/rowcall run demo/job.yaml
 
-# The whole suite, or a part of it: make test ARGS=tests/unit
+# Most tests wait more than they work, so they run side by side. Real models need the cores alone.
 test: tools
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -m "not real_model" --numprocesses 4 --dist loadfile
+	$(BIN)/pytest -m real_model
 
 lint: .venv/has-dev
 	$(BIN)/ruff check .

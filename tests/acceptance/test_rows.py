@@ -17,6 +17,7 @@ BOOKKEEPING = {
     *("_index", "_status", "_elapsed", "_attempts", "_model", "_settings", "_answered_at"),
     *("_input_tokens", "_output_tokens", "_cached_tokens", "_reasoning_tokens", "_cost"),
     "_response",
+    "_reasoning",
 }
 ERROR_COLUMNS = ["_index", "id", "kind", "message", "attempts", "status", "issues"]
 

@@ -242,6 +242,7 @@ def test_models_are_listed_and_checked_by_their_short_names(vendor):
     ("server", "provider"),
     [(model_servers.ollama, "ollama"), (model_servers.llama_server, "openai")],
 )
+@pytest.mark.real_model
 def test_streams_and_the_chat_on_a_real_server(server, provider, monkeypatch, capsys):
     """The model is tiny, so this asserts facts of the protocol and never what it says."""
     with server() as base_url:

@@ -248,6 +248,7 @@ def test_without_the_hub_a_cached_model_runs_and_another_pauses(rig):
     assert "Cannot fetch no/such" in paused.said
 
 
+@pytest.mark.real_model
 def test_a_chat_model_is_silent_needs_its_key_and_stops_listening_when_closed(capfd):
     def listening():
         return {c.laddr for c in psutil.Process().net_connections() if c.status == "LISTEN"}

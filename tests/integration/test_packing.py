@@ -138,6 +138,7 @@ def test_auto_takes_the_largest_size_that_does_no_harm_and_tries_only_once(run, 
     assert len(vendor.requests) == asked + 1
 
 
+@pytest.mark.real_model
 def test_a_real_server_answers_a_pack(run):
     with model_servers.llama_server() as base_url:
         model = {"name": model_servers.MODEL, "base_url": base_url, "max_tokens": 200}

@@ -141,6 +141,7 @@ def test_mapping_neither_reads_nor_changes_the_agents_memory(provider):
 
 def test_the_blocking_call_works_twice_in_a_running_loop_and_leaves_the_process_alone(agent):
     async def notebook():
+        gc.unfreeze()  # commands that other tests ran in this process have frozen it
         before = gc.get_threshold(), gc.get_freeze_count(), signal.getsignal(signal.SIGINT)
         found = [rowcall.map(texts(2), agent).answers for _ in range(2)]
         assert before == (gc.get_threshold(), gc.get_freeze_count(), signal.getsignal(2))

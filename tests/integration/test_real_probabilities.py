@@ -14,6 +14,8 @@ import rowcall
 from tests.support import model_servers
 from tests.support.model_servers import CONTEXT_TOKENS, MODEL
 
+pytestmark = pytest.mark.real_model
+
 TEXTS = ["My card was lost.", "My card was declined.", "I want a mortgage application."]
 FIELDS = {
     "shared": ["card was lost", "card was declined"],

@@ -11,6 +11,8 @@ import pytest
 from tests.support import model_servers
 from tests.support.model_servers import CONTEXT_TOKENS, MODEL
 
+pytestmark = pytest.mark.real_model
+
 TEXTS = ["I was charged twice.", "The app crashes.", 'Ünïcödé, "quotes" and\na line break']
 TEAMS = {"billing": "Charges and invoices", "bug": "Something is broken"}
 FIELDS = {"team": {"enum": TEAMS}, "urgent": "boolean"}

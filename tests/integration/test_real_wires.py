@@ -8,6 +8,8 @@ from rowcall.providers import Message, Model, Request, check_model, connect, lis
 from tests.support import model_servers
 from tests.support.model_servers import MODEL
 
+pytestmark = pytest.mark.real_model
+
 
 @pytest.fixture(scope="module", params=["ollama", "llama_server"])
 def routes(request):

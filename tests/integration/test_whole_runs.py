@@ -20,6 +20,7 @@ from rowcall.engine.plan import Plan
 from rowcall.errors import JobError
 from rowcall.job import job_from
 from rowcall.storage import Index, Source
+from rowcall.storage.inputs.cells import without_views
 from tests.support.vendor import Vendor
 
 TEXTS = ["a", "b", "a", "STOP refused"]
@@ -187,7 +188,8 @@ def test_an_odd_column_is_carried_over_as_a_key_and_given_to_validators(job, kin
     run(job)
     rowcall.retry(job, where="echo = 'a'", progress=False)
     results = pq.read_table(f"{job['output']}/results.parquet")
-    assert results["a.b c"].equals(pq.read_table(job["input"])["a.b c"])
+    given = pq.read_table(job["input"])["a.b c"]
+    assert results["a.b c"].equals(given.cast(without_views(given.type)))
     assert results["_attempts"].to_pylist() == [2, 1]
     assert pq.read_table(f"{job['output']}/errors.parquet")["_index"].to_pylist() == [1]
 
