@@ -29,7 +29,9 @@ def publish(
 ) -> Summary:
     """Stream the tables into place, and return their counts. `ids` has each row's answer."""
     source, ledger, unaskable = plan.source, published.ledger, plan.finish()
-    rows = rows_per_chunk(source.row_bytes + ledger.record_bytes(), 65_536)
+    # Small stretches keep memory low, but a shuffled input costs the square of their number.
+    most = min(max(source.rows // 256, 16_384), 65_536)
+    rows = rows_per_chunk(source.row_bytes + ledger.record_bytes(), most)
     summary, start = Summary(rows=source.rows, left_out=source.left_out), 0
     with ExitStack() as stack:
         results = _Sheet(stack, published.results, columns.results)

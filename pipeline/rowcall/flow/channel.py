@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-import sys
+import resource
 from collections.abc import Sequence
 from random import Random
 
@@ -89,10 +89,6 @@ class Channel:
 
 def _most_sockets() -> int:
     """What the open-file limit leaves for connections."""
-    if sys.platform == "win32":
-        return MOST_SLOTS
-    import resource
-
     files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if files == resource.RLIM_INFINITY:
         return MOST_SLOTS

@@ -9,6 +9,7 @@ from rowcall.flow.overload import Overload
 
 START = 4  # a server with one slot still answers these in time, at up to 30 s a row
 CLEAR_S, QUEUED_S = 0.01, 0.03  # delays this short are the client's own noise
+AMPLE = 512.0  # a window of up to this size is never cut for being little used
 SHRINK = 0.67
 FULL = 0.8  # latency that follows load this closely means that more load buys nothing
 CALM_REPLIES = 300  # after an overload, so that probing for more room wastes about 2%
@@ -170,7 +171,10 @@ class Window:
         self._best_s = min(self._best_s, latency_s * math.exp(2 * error + unheard))
         self.latency_s, self._variance, self._proven = latency_s, variance, self.size
         step, self._step = self._step, 0
-        if not this.filled and latency_s < self._timeout_s / 2:
+        if not clear and self.size > (ample := max(3 * math.exp(this.load), AMPLE)):
+            # Only bursts fill it, as when our own CPU is the limit. A crash would pay for them.
+            self.size = ample
+        elif not this.filled and latency_s < self._timeout_s / 2:
             pass  # something else sets the pace, so the round says nothing of the window
         elif clear:
             self._crowded.clear()

@@ -16,6 +16,7 @@ from pyreqwest.client import Client, ClientBuilder
 from pyreqwest.exceptions import DetailedPyreqwestError, RequestTimeoutError
 from pyreqwest.http import Url
 from pyreqwest.response import Response
+from pyreqwest.runtime import runtime_worker_threads
 
 from rowcall.errors import Failure, JobError, Kind
 from rowcall.providers import addresses
@@ -25,6 +26,8 @@ from rowcall.providers.limits import Header
 MAX_REPLY_BYTES = 16 * 2**20  # after decompression; over ten times any model's longest answer
 
 _MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes wrapped in an event
+# More than the cores, since a thread that has a reply waits for the GIL, and reads nothing then.
+_NETWORK_THREADS = 8
 _CONNECT_TIMEOUT_S = 20.0
 # Under the 5 s after which uvicorn and llama.cpp hang up, so that no request races their close.
 _IDLE_TIMEOUT_S = 4.0
@@ -137,8 +140,11 @@ def _header(response: Response, name: str) -> str | None:
 
 
 def _build_client(url: str, headers: Mapping[str, str], timeout_s: float) -> Client:
+    with suppress(RuntimeError):  # the program has started the library's threads its own way
+        runtime_worker_threads(_NETWORK_THREADS)
     builder = (
         ClientBuilder()
+        .runtime_multithreaded(True)
         .user_agent("rowcall")
         .default_headers(headers)
         .http1_only()

@@ -43,9 +43,16 @@ def _is_time(value: object) -> bool:
 class Validator:
     def __init__(self, document: Document) -> None:
         self._labels: dict[int, list[Any] | None] = {}
+        self._fields: dict[int, list[tuple[str, Any]]] = {}
         self._thread = threading.local()
         self._follow = document.draft.VALIDATORS["$ref"]
-        keywords = {"enum": _enum, "oneOf": self._one_of, "$ref": self._ref, "pattern": _pattern}
+        keywords = {
+            "enum": _enum,
+            "oneOf": self._one_of,
+            "$ref": self._ref,
+            "pattern": _pattern,
+            "properties": self._properties,
+        }
         draft = validators.extend(document.draft, keywords)  # type: ignore[no-untyped-call]
         self._validator = draft(document.root, format_checker=_FORMATS, registry=Registry())
 
@@ -60,6 +67,21 @@ class Validator:
         if self._thread.references > MAX_REFERENCES:
             raise OverflowError
         return self._follow(validator, reference, value, schema)
+
+    def _properties(
+        self, validator: Any, properties: dict[str, Any], value: Any, schema: Any
+    ) -> Iterator[ValidationError]:
+        """Keep a validator for each field, which jsonschema would build anew for every answer."""
+        if not isinstance(value, dict):
+            return
+        if (fields := self._fields.get(id(properties))) is None:
+            fields = [(name, validator.evolve(schema=part)) for name, part in properties.items()]
+            self._fields[id(properties)] = fields
+        for name, field in fields:
+            for error in field.iter_errors(value[name]) if name in value else ():
+                error.path.appendleft(name)
+                error.schema_path.appendleft(name)
+                yield error
 
     def _one_of(self, validator: Any, branches: list[Any], value: Any, schema: Any) -> Any:
         """Check labels with meanings as an enum: far quicker, and the message lists the labels."""
