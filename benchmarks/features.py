@@ -92,7 +92,7 @@ FEATURES = {
     "20 KB a row": long,
     "Nested schema": settings(schema=None, fields=ORDER),
     "An image a row": images,
-    "Tools, two requests": settings(tools=["datetime"]),
+    "A tool offered, not called": settings(tools=["datetime"]),
     "Budget": settings(budget={"tokens": 10**12}),
     "Dedupe": settings(dedupe=True),
 }

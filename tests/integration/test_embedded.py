@@ -10,6 +10,7 @@ import httpx
 import psutil
 import pytest
 
+import rowcall
 from rowcall.agents import Notes
 from rowcall.errors import JobError, Kind, Paused
 from rowcall.job import Judging
@@ -87,6 +88,16 @@ def touch(folder, *names):
 
 def test_each_row_gets_its_nearest_label():
     assert topics([RAIN, PASTA, GOAL]) == ["weather", "food", "sport"]
+
+
+def test_the_words_around_the_row_in_a_prompt_do_not_sway_the_pick():
+    framed = "A chef in a restaurant kitchen asks about this recipe: {{ text }} Which dish is it?"
+    fields = {"topic": ["weather", "food", "sport"]}
+    bare, asked = (
+        rowcall.map([RAIN, GOAL], "local/minilm", prompt=prompt, fields=fields, progress=False)
+        for prompt in ("{{ text }}", framed)
+    )
+    assert asked.probabilities.equals(bare.probabilities)
 
 
 def test_a_pick_is_free_and_names_its_model():

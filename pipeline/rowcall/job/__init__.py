@@ -4,6 +4,7 @@ from rowcall.job.attach import DEFAULT_MAX_SIDE, Attach
 from rowcall.job.budget import Budget
 from rowcall.job.cascade import Cascade
 from rowcall.job.file import JobFile, explain, job_from
+from rowcall.job.frame import Frame
 from rowcall.job.job import Job, digest
 from rowcall.job.judging import Judging
 from rowcall.job.paths import anchor
@@ -15,6 +16,7 @@ __all__ = [
     "Attach",
     "Budget",
     "Cascade",
+    "Frame",
     "Job",
     "JobFile",
     "Judging",

@@ -20,6 +20,7 @@ from rowcall.job.asking import Example
 from rowcall.job.attach import Attach
 from rowcall.job.budget import Budget
 from rowcall.job.cascade import Cascade
+from rowcall.job.frame import Frame
 from rowcall.job.judging import Judging
 from rowcall.job.schedule import Schedule
 from rowcall.job.template import Template
@@ -137,6 +138,13 @@ class Job(Judging):
         if self.model.max_tokens:
             values["model"] = values["model"] | {"max_tokens": self.model.max_tokens}
         return values
+
+    @cached_property
+    def _frame(self) -> Frame:
+        return Frame.of(self.prompt)
+
+    def _own_words(self, prompt: str) -> str:
+        return self._frame.inside(prompt)
 
     def _prompted_columns(self, known: Sequence[str]) -> list[str]:
         return self.template.columns(known)

@@ -69,7 +69,9 @@ class Judging(Asking):
         if model.decides:
             assert self.shape, "checked with the settings"
             examples, validators = self.worked_examples(), self._helpers(pacer)["validators"]
-            return Decider(model, self.shape, self.slots, self.system, examples, validators)
+            return Decider(
+                model, self.shape, self.slots, self.system, examples, validators, self._own_words
+            )
         asker, voting = super().asker(model, pacer), self.samples > 1
         read = self.slots if self.gives_probabilities and not voting else []
         keeps_tokens = bool(self.model.logprobs or self.model.top_logprobs)
@@ -107,6 +109,9 @@ class Judging(Asking):
     @property
     def _own_models(self) -> dict[str, Model]:
         return super().models
+
+    def _own_words(self, prompt: str) -> str:
+        return prompt
 
     def _as_asked(self, model: Model) -> Model:
         if self.samples > 1:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -35,7 +35,9 @@ class Decider:
         context: str | None,
         examples: Sequence[Message],
         validators: Validators | None = None,
+        own_words: Callable[[str], str] = str,
     ) -> None:
+        """`own_words` takes from a prompt the words that all rows share."""
         self._shape, self._validators = shape, validators
         embedded = model.provider == "local"
         # The picker compares topics, so it cannot tell whether a field is given. It has no limits.
@@ -51,11 +53,16 @@ class Decider:
         direct = {name: q for name, q in questions.items() if name not in self._tournaments}
         self._first_heats = self._heats(self._tournaments)
         self._first_calls = self._calls(direct | _flat(self._first_heats))
+        # Shared words would pull every row towards the same topic.
+        self._passage = own_words if embedded else str
+        examples = [
+            m._replace(text=self._passage(m.text)) if m.role == "user" else m for m in examples
+        ]
         self._history = self._as_options(examples) if embedded else ()
         self._context = context if embedded else _with_examples(context, examples)
 
     def opening(self, prompt: str, attachments: Sequence[Attachment] = ()) -> Request:
-        messages = [*self._history, Message("user", prompt, attachments)]
+        messages = [*self._history, Message("user", self._passage(prompt), attachments)]
         questions = self._first_calls[0] if self._first_calls else {}
         return Request(messages, self._context, questions=questions)
 

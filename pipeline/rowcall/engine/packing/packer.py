@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
@@ -13,7 +12,7 @@ import orjson
 from rowcall import providers
 from rowcall.engine.row import Row
 from rowcall.errors import Failure
-from rowcall.job import Job
+from rowcall.job import Frame, Job
 from rowcall.providers import Message, Model, Reply, Request, Usage
 from rowcall.schema import Shape
 
@@ -37,9 +36,8 @@ class Packer:
         self._shape = Shape(_packed_schema(job.shape.schema if job.shape else {"type": "string"}))
         self._free_text = job.shape is None
         # The template's own words before and after the row are sent once, with the instructions.
-        self._lead = re.split(r"{[{%#]", job.prompt)[0].rstrip()
-        self._trail = re.split(r"[}%#]}", job.prompt)[-1].strip()
-        frame = f"{_FRAME}{self._lead} <text> {self._trail}" * bool(self._lead or self._trail)
+        lead, trail = self._frame = Frame.of(job.prompt)
+        frame = f"{_FRAME}{lead} <text> {trail}" * bool(lead or trail)
         self._system = "\n\n".join(filter(None, [job.system, _INSTRUCTIONS, frame.rstrip()]))
         self._examples = self._packed_examples(job)
 
@@ -90,9 +88,7 @@ class Packer:
 
     def _items(self, tags: Sequence[str], prompts: Sequence[str]) -> Message:
         # As JSON strings, no text can close its slot or start another.
-        texts = (
-            p.removeprefix(self._lead).strip().removesuffix(self._trail).strip() for p in prompts
-        )
+        texts = map(self._frame.inside, prompts)
         items = [{"tag": tag, "text": text} for tag, text in zip(tags, texts, strict=True)]
         return Message("user", orjson.dumps(items).decode())
 
