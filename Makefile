@@ -53,6 +53,10 @@ $(UV):
 	$(BIN)/python -m tests.support.model_servers
 	@touch $@
 
+# One that is there already; else Debian's, for root, as in CI; else Playwright's own.
 .tools/has-browser: | .tools/has-programs
-	command -v chromium || command -v google-chrome || $(BIN)/playwright install chromium --only-shell
+	command -v chromium || command -v google-chrome || \
+		{ test "$$(id -u)" = 0 && apt-get update -qq && \
+			apt-get install -y -qq --no-install-recommends chromium; } || \
+		$(BIN)/playwright install chromium --only-shell
 	@touch $@
