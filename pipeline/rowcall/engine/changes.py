@@ -11,7 +11,7 @@ import numpy as np
 from rowcall.engine.identify import NO_ID, Reader, Recipe
 from rowcall.errors import JobError
 from rowcall.job import Job, digest
-from rowcall.storage import ANSWERED, ID, Index, Ledger
+from rowcall.storage import ANSWERED, ID, Index, Ledger, locate
 
 _ASK_PAST_ROWS = 10_000
 _IDS_AT_A_TIME = 1 << 20
@@ -103,8 +103,8 @@ class LastRun:
             return max(0, len(before) - len(now))
         gone = 0
         for some in np.array_split(before, len(before) // _IDS_AT_A_TIME + 1):
-            places = np.searchsorted(now, some).clip(max=len(now) - 1)
-            gone += int(((now[places] != some) & (some != NO_ID)).sum())
+            _, found = locate(some, now)
+            gone += int((~found & (some != NO_ID)).sum())
         return gone
 
     def _changed_identity(self, job: Job) -> list[str]:

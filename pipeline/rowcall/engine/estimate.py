@@ -119,7 +119,7 @@ def _guess(job: Job, found: Survey, empty: Request) -> Usage:
         _GUESSED_TOKENS_PER_FIELD * len(job.shape.arrow) if job.shape else _GUESSED_FREE_TEXT_TOKENS
     )
     asked = round(shared * rows + found.due_bytes / _BYTES_PER_TOKEN)
-    return Usage(asked * (job.samples or 1), reply * rows * (job.samples or 1))
+    return Usage(asked * job.samples, reply * rows * job.samples)
 
 
 def _measure(result: Estimate, found: Survey, answered: pa.Table) -> Usage:

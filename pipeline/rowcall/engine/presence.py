@@ -135,7 +135,7 @@ def _latest(ledger: Ledger) -> Post | None:
 
 def _process_exists(post: Post) -> bool | None:
     """None if that cannot be told from here."""
-    if post.host != socket.gethostname() or os.name != "posix":
+    if post.host != socket.gethostname():
         return None
     try:
         with suppress(PermissionError):  # it is another user's

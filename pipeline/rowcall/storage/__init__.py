@@ -7,7 +7,16 @@ from rowcall.storage.journal import FileJournal, Journal, seal_leftovers, segmen
 from rowcall.storage.ledger import Ledger
 from rowcall.storage.location import Location
 from rowcall.storage.outcomes import outcomes
-from rowcall.storage.records import ID, ID_BYTES, RECORD_SCHEMA, TOKENS, Record, Status
+from rowcall.storage.records import (
+    ID,
+    ID_BYTES,
+    RECORD_SCHEMA,
+    TOKENS,
+    Record,
+    Status,
+    ids_from_hex,
+    locate,
+)
 from rowcall.storage.tables import conform, rows_per_chunk
 
 __all__ = [
@@ -35,6 +44,8 @@ __all__ = [
     "conform",
     "folded",
     "hold",
+    "ids_from_hex",
+    "locate",
     "outcomes",
     "rows_per_chunk",
     "seal_leftovers",

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from rowcall.errors import Kind
 from rowcall.storage.ledger import Ledger
 from rowcall.storage.location import Location
-from rowcall.storage.records import ID, ids_of, last_of_each, precedence
+from rowcall.storage.records import ID, ids_of, last_of_each, locate, precedence
 
 # A row's standing. TROUBLED is unfinished too, but has met a transient failure.
 UNASKED, TROUBLED, ANSWERED = 0, 1, 2
@@ -38,8 +38,8 @@ class Index:
     def standing(self, ids: np.ndarray) -> np.ndarray:
         if not len(self._ids):
             return np.full(len(ids), UNASKED, np.int8)
-        places = np.searchsorted(self._ids, ids).clip(max=len(self._ids) - 1)
-        return np.where(self._ids[places] == ids, self._standings[places], UNASKED)
+        places, found = locate(ids, self._ids)
+        return np.where(found, self._standings[places], UNASKED)
 
 
 def _standings(table: pa.Table) -> np.ndarray:

@@ -106,6 +106,16 @@ def ids_of(table: pa.Table) -> np.ndarray:
     return np.frombuffer(column.buffers()[1] or b"", ID, len(column), column.offset * ID_BYTES)
 
 
+def ids_from_hex(digits: Iterable[str]) -> np.ndarray:
+    return np.frombuffer(bytes.fromhex("".join(digits)), ID)
+
+
+def locate(ids: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A place for each id in `among`, which is sorted and not empty, and whether it is there."""
+    places = np.searchsorted(among, ids).clip(max=len(among) - 1)
+    return places, among[places] == ids
+
+
 def precedence(table: pa.Table) -> np.ndarray:
     """A number for each record; among the records of one row, the highest speaks for it.
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable
+from collections.abc import AsyncIterable, AsyncIterator
 from itertools import compress
 
 import numpy as np
@@ -11,15 +11,15 @@ from rowcall.engine.batch.orders import Orders
 from rowcall.engine.changes import MAIN
 from rowcall.engine.row import Row
 from rowcall.errors import Paused
-from rowcall.storage import ID
+from rowcall.storage import ids_from_hex, locate
 
 
 class Others:
     def __init__(self, orders: Orders, variant: str) -> None:
         theirs = [order for order in orders.outstanding() if order.variant != variant]
         self._owners = sorted({order.variant for order in theirs})
-        ids = (_ids(orders.ids(order)) for order in theirs)
-        self._ids = np.sort(np.concatenate([_ids(()), *ids]))
+        ids = (ids_from_hex(orders.ids(order)) for order in theirs)
+        self._ids = np.sort(np.concatenate([ids_from_hex(()), *ids]))
         self._withheld = 0
 
     async def sift(self, batches: AsyncIterable[list[Row]]) -> AsyncIterator[list[Row]]:
@@ -38,11 +38,6 @@ class Others:
         )
 
     def _free(self, rows: list[Row]) -> list[Row]:
-        ids = _ids(row.id for row in rows)
-        held = self._ids[np.searchsorted(self._ids, ids).clip(max=len(self._ids) - 1)] == ids
+        _, held = locate(ids_from_hex(row.id for row in rows), self._ids)
         self._withheld += int(held.sum())
         return list(compress(rows, ~held))
-
-
-def _ids(digits: Iterable[str]) -> np.ndarray:
-    return np.frombuffer(bytes.fromhex("".join(digits)), ID)

@@ -16,7 +16,7 @@ from rowcall.engine.row import Row
 from rowcall.engine.subject import Subject
 from rowcall.engine.summary import Packing
 from rowcall.job import Job, digest
-from rowcall.storage import ID, ID_BYTES, Index, Ledger, outcomes
+from rowcall.storage import ID_BYTES, Index, Ledger, ids_from_hex, outcomes
 
 SIZES = (5, 10, 25, 50)
 _MOST_ROWS, _LEAST_ROWS = 200, 50
@@ -37,7 +37,7 @@ async def choose_size(job: Job, rows: int, published: Published, ask: Ask) -> Pa
     async def answers(size: int, own: bool = False) -> list[bytes | None]:
         # Only the first round's answers are the rows' own. The others have ids of their own.
         trial = sample if own else [_renamed(row, size) for row in sample]
-        ids = _ids(trial)
+        ids = ids_from_hex(row.id for row in trial)
         due = unanswered(ids, (await asyncio.to_thread(Index, ledger)).standing(ids))
         await ask(
             job.model_copy(update={"pack": size}), [r for r, d in zip(trial, due, strict=True) if d]
@@ -65,11 +65,7 @@ async def choose_size(job: Job, rows: int, published: Published, ask: Ask) -> Pa
 def trial_ids(job: Job, rows: int, published: Published) -> np.ndarray:
     """The ids under which the trial keeps the answers that are no row's own."""
     sample = _sample(job, rows, published)
-    return _ids([_renamed(row, size) for size in (1, *SIZES) for row in sample])
-
-
-def _ids(rows: list[Row]) -> np.ndarray:
-    return np.frombuffer(bytes.fromhex("".join(row.id for row in rows)), ID)
+    return ids_from_hex(_renamed(row, size).id for size in (1, *SIZES) for row in sample)
 
 
 def _worse(packed: np.ndarray, itself: np.ndarray) -> bool:
