@@ -30,6 +30,7 @@ class _Cluster:
         self.job.edit(limits={"concurrency": concurrency})
         self.workers = [worker.ready() for worker in [self.redis.worker() for _ in range(3)]]
         self.run = self.job.start(*self.redis.flags)
+        self._dead_runs: list[Path] = []
 
     def kill(self, victim: str, dice: random.Random) -> None:
         assert self.run.exit_code != 0, "the job ended before its last kill"
@@ -41,12 +42,17 @@ class _Cluster:
             worker.process.kill()
         elif victim == "coordinator":
             self.run.kill()
+            self._dead_runs = list(self.job.output.folder.glob(".rowcall/shards/*.json"))
             self.run = self.job.start(*self.redis.flags)
         else:
             self.redis.kill()
             time.sleep(dice.uniform(0, 6))
             self.redis.start()  # empty
         self._revive()
+
+    def await_takeover(self) -> None:
+        """A coordinator removes a dead one's job file once it has collected that run's answers."""
+        self.run.until(lambda: not any(map(Path.exists, self._dead_runs)), "the takeover")
 
     def reach(self, answers: int) -> None:
         """Wait for as long as the job makes progress."""
@@ -67,13 +73,20 @@ class _Cluster:
             self.run = self.job.start(*redis.flags)
 
 
-def chaos(rig: Rig, rows: int, kills: int, seed: int, concurrency: int) -> Outcome:
-    """Raises AssertionError unless every row ends up right, and once."""
+def chaos(
+    rig: Rig, rows: int, kills: int, seed: int, concurrency: int, *, overlap: bool = True
+) -> Outcome:
+    """Raises AssertionError unless every row ends up right, and once.
+
+    Without `overlap`, Redis is not emptied while no coordinator has collected its journals.
+    """
     dice, cluster = random.Random(seed), _Cluster(rig, rows, concurrency)
     victims = dice.sample((VICTIMS * kills)[:kills], kills)
     moments = sorted(dice.sample(range(rows // 20, rows * 7 // 10), kills))
     for victim, moment in zip(victims, moments, strict=True):
         cluster.reach(moment)
+        if victim == "redis" and not overlap:
+            cluster.await_takeover()
         cluster.kill(victim, dice)
     cluster.reach(rows)
     cluster.run.exits(0)

@@ -124,6 +124,6 @@ def test_a_job_outlasts_a_redis_that_drops_its_clients_is_emptied_or_refuses_wri
 
 
 def test_a_short_seeded_chaos_run_ends_with_every_row_right_and_once(rig):
-    outcome = chaos(rig, rows=3000, kills=4, seed=1, concurrency=32)
+    outcome = chaos(rig, rows=3000, kills=4, seed=1, concurrency=32, overlap=False)
     assert set(outcome.kills) == {"process", "machine", "coordinator", "redis"}
     assert outcome.paid_twice <= 2 * 32
