@@ -40,12 +40,16 @@ from rowcall.runner import backends_for
 from testbed.fake import FakeProvider
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
 LIBRARY = CHECKOUT / "pipeline" / "rowcall"
 ARCHITECTURE = CHECKOUT / "docs" / "architecture.md"
 FENCED = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)
 SEPARATORS = ("&&", "||", "|", "&", ";", ">", ">>", "<")
 MINIMAL_JOB = {"input": "in.parquet", "output": "out", "model": "ollama/m", "prompt": "{{ text }}"}
+
+
+def name_of(page):
+    return str(page.relative_to(CHECKOUT))
 
 
 def blocks(page, *tags):
@@ -60,7 +64,7 @@ def blocks(page, *tags):
 
 def examples(*tags):
     return [
-        pytest.param(text, id=f"{page.name}:{line}")
+        pytest.param(text, id=f"{name_of(page)}:{line}")
         for page in PAGES
         for line, text in blocks(page, *tags)
     ]
@@ -146,7 +150,7 @@ def stage(tmp_path, monkeypatch):
 
 
 @pytest.mark.filterwarnings("error::rowcall.FailedRows")
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=name_of)
 def test_python_runs(page, stage, monkeypatch):
     words = page.read_text()
     for variable in re.findall(r"\w+_API_KEY", words):
@@ -206,7 +210,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [*PAGES, CHECKOUT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page)):
         target = page.parent / file if file else page
