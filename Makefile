@@ -7,7 +7,7 @@ INSTALL := $(UV) pip install --quiet --python .venv --constraints constraints.tx
 # Without bytecode, every start of the command takes seconds longer.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test coverage lint tools constraints
+.PHONY: demo docs test coverage lint tools constraints
 
 # Label the sample tickets with the embedded model. Edit demo/job.yaml and run it again.
 demo: .venv/has-local
@@ -31,6 +31,10 @@ lint: .venv/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Write the manual's reference pages from the code.
+docs: .venv/has-dev
+	$(BIN)/python -m docgen
 
 # The real servers that the tests run, a tiny chat model for them to serve, and a browser.
 tools: .venv/has-dev .tools/has-programs .tools/has-model .tools/has-browser

@@ -73,7 +73,7 @@ _RETRYABLE = {
 
 
 class RowcallError(Exception):
-    """The root. A message names the cause and, where there is one, the remedy.
+    """The base of rowcall's errors. A message names the cause and any remedy.
 
     Attributes:
         reason_code: The cause as a stable word, such as "budget", "key" or "outage".

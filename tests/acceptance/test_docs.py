@@ -8,7 +8,7 @@ yaml         loads as a job, laid over a minimal one
 yaml other   parses
 sh           has each of its `rowcall` commands parsed
 
-The pages' links, the table of conflicts and the architecture page are held to the code too.
+The pages' links and the architecture page are held to the code too.
 """
 
 import ast
@@ -35,7 +35,6 @@ import rowcall
 from rowcall import providers, testing
 from rowcall.cli import main
 from rowcall.job import JobFile
-from rowcall.job.conflicts import CONFLICTS
 from rowcall.runner import backends_for
 from testbed.fake import FakeProvider
 
@@ -216,16 +215,6 @@ def test_links_lead_somewhere(page):
         target = page.parent / file if file else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)
-
-
-def test_the_table_of_conflicts_is_the_one_that_refuses_jobs():
-    text = section(CHECKOUT / "docs" / "job-file.md", "Settings that cannot be combined")
-    listed = [
-        (feature, other, reason)
-        for feature, others, reason in table_rows(text)
-        for other in others.split(", ")
-    ]
-    assert listed == [(each.feature, each.other, each.reason) for each in CONFLICTS]
 
 
 def test_the_layers_are_those_that_the_linter_holds():

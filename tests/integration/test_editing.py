@@ -57,7 +57,7 @@ def test_the_schema_accepts_the_shorthands_that_the_job_file_does(validator, tmp
 def test_the_schema_accepts_every_job_in_the_docs_and_the_examples(validator):
     files = [*CHECKOUT.glob("configs/**/*.yaml"), *CHECKOUT.glob("pipeline/**/job.yaml")]
     texts = [file.read_text() for file in files]
-    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/*.md")]:
+    for page in [CHECKOUT / "README.md", *CHECKOUT.glob("docs/**/*.md")]:
         texts += re.findall(r"(?ms)^ *```yaml\n(.*?)^ *```", page.read_text())
     assert len(texts) > 10
     for text in texts:

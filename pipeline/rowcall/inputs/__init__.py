@@ -1,4 +1,4 @@
-"""The input: files, a lake's table or a query, read as one table. docs/inputs.md has the rules."""
+"""The input: files, a lake's table or a query, read as one table. See docs/reference/inputs.md."""
 
 from rowcall.inputs.column_names import folded
 from rowcall.inputs.condition import Condition

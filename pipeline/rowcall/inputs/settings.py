@@ -24,7 +24,9 @@ class ReadSettings(BaseModel):
     format: _FormatName | None = Field(None, description="By default, what the file's name says.")
     encoding: str = Field("utf-8", description="Of a text file, such as cp1252 or utf-16.")
     separator: str | None = Field(
-        None, pattern=r"^[\t !#-~]$", description="Between cells; , ; | and tab need no setting."
+        None,
+        pattern=r"^[\t !#-~]$",
+        description="Between cells. Comma, semicolon, bar and tab need no setting.",
     )
     quotes: bool = Field(True, description="False if a quote in a CSV file is plain text.")
     header_row: int | None = Field(
@@ -34,10 +36,10 @@ class ReadSettings(BaseModel):
         None, coerce_numbers_to_str=True, description="The name of a workbook's sheet."
     )
     units: Literal["skip", "keep"] | None = Field(
-        None, description="What to do with a first row that looks like units. By default, stop."
+        None, description="`skip` or `keep` a first row that looks like units. By default, stop."
     )
     totals: Literal["skip", "keep"] | None = Field(
-        None, description="What to do with a last row that looks like totals. By default, stop."
+        None, description="`skip` or `keep` a last row that looks like totals. By default, stop."
     )
 
     @field_validator("format", mode="before")

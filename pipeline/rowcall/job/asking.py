@@ -79,7 +79,9 @@ class AskSettings(BaseModel):
     system: str | None = Field(
         None, description="The system prompt. In a job, it may name columns."
     )
-    fields: dict[str, Any] | None = Field(None, description="The answer's fields, in short.")
+    fields: dict[str, Any] | None = Field(
+        None, description="The answer's fields, each with its type or labels."
+    )
     json_schema: dict[str, Any] | None = Field(
         None, alias="schema", description="The answer's JSON Schema, in place of `fields`."
     )
@@ -90,19 +92,24 @@ class AskSettings(BaseModel):
     transcript: bool = Field(False, description="Keep each row's whole conversation.")
     history: list[Turn] = Field([], description="Earlier turns, which each row's prompt follows.")
     tools: list[_Tool] = Field([], description="Built-in tools, and your own as module:function.")
-    max_tool_rounds: int = Field(5, ge=1, le=100, description="Rounds of tool calls for a row.")
-    max_requests: int | None = Field(
-        None, ge=1, description="Requests for a row, across tools and feedback."
+    max_tool_rounds: int = Field(
+        5, ge=1, le=100, description="The most rounds of tool calls for a row."
     )
-    validators: list[_Function] = Field([], description="Your own checks, as module:function.")
+    max_requests: int | None = Field(
+        None, ge=1, description="The most requests for a row, counting tools and re-asks."
+    )
+    validators: list[_Function] = Field(
+        [], description="Your own checks of an answer, as module:function."
+    )
     validator_columns: list[str] | None = Field(
         None, description="The columns that validators get; by default, the prompt's."
     )
     validation: bool = Field(True, description="If false, replies are kept as text, unchecked.")
     on_request_start: _Function | None = Field(
-        None, description="Gets the messages about to be sent, and may return others."
+        None,
+        description="A function that gets the messages about to be sent, and may return others.",
     )
-    on_request_end: _Function | None = Field(None, description="Gets each reply.")
+    on_request_end: _Function | None = Field(None, description="A function that gets each reply.")
 
     _stored: bool = False
 

@@ -33,18 +33,26 @@ _SENT_AS_TYPED = {"history", "examples", "fields", "json_schema", "questions"}
 
 
 class Job(ProbabilitySettings):
-    """The settings of a job file. docs/job-file.md explains each."""
+    """The settings of a job file. docs/reference/settings.md is made from them."""
 
     input: str = Field(
         min_length=1,
         repr=False,
         description="A file, a folder, a glob, a database's address or an earlier job's file.",
     )
-    read: ReadSettings = Field(ReadSettings(), description="How the input is read; all optional.")
-    where: str | None = Field(None, description="A SQL condition. Other rows are skipped.")
+    read: ReadSettings = Field(
+        ReadSettings(), description="How the input is read. Most files need none of this."
+    )
+    where: str | None = Field(
+        None, description="A SQL condition that picks the rows to ask. Others are skipped."
+    )
     output: str = Field(min_length=1, description="The folder for the results and the ledger.")
-    key: str | None = Field(None, description="A column that names a row in the error table.")
-    keep: list[str] | None = Field(None, description="Input columns to carry over; default all.")
+    key: str | None = Field(
+        None, description="The column that identifies a row, such as a ticket number."
+    )
+    keep: list[str] | None = Field(
+        None, description="Input columns to copy into the results. By default, all."
+    )
     prompt: str = Field("", description="A Jinja template over the row's columns.")
     messages: str | None = Field(
         None, min_length=1, description="A column of earlier turns, sent before the prompt."
@@ -54,13 +62,17 @@ class Job(ProbabilitySettings):
     )
     attach: list[Attach] = Field([], description="Columns of images or documents to send.")
     revision: str | None = Field(
-        None, coerce_numbers_to_str=True, description="Change it to ask everything afresh."
+        None, coerce_numbers_to_str=True, description="Any text. Change it to ask every row afresh."
     )
     on_change: Literal["ask", "keep"] = Field(
         "ask", description="`keep` applies changed settings to new and edited rows only."
     )
-    limits: Limits = Field(Limits(), description="Limits on requests; all are optional.")
-    tolerate: float = Field(0, ge=0, le=1, description="The share of rows that may fail.")
+    limits: Limits = Field(
+        Limits(), description="Limits on requests. Those left out are found while running."
+    )
+    tolerate: float = Field(
+        0, ge=0, le=1, description="The share of rows that may fail with exit code 0."
+    )
     budget: Budget | None = Field(None, description="The most that the job may spend.")
     pause_on: list[Kind] = Field([], description="Pause at the first failure of these kinds.")
     dedupe: bool = Field(False, description="Send equal requests once.")
@@ -70,13 +82,19 @@ class Job(ProbabilitySettings):
     cascade: Cascade | None = Field(None, description="Let a cheap stage answer the easy rows.")
     split: Split | None = Field(None, description="Send a long text in parts, and join the lists.")
     schedule: Schedule | None = Field(None, description="When `rowcall schedule` runs the job.")
-    accumulate: bool = Field(False, description="Keep rows that leave the input, by `key`.")
-    partition_by: list[str] = Field([], description="Columns by which the results are split.")
+    accumulate: bool = Field(
+        False, description="Keep rows in the results after they leave the input. Needs `key`."
+    )
+    partition_by: list[str] = Field(
+        [], description="Columns that split the table, so that runs skip unchanged parts."
+    )
     explode: list[str] = Field([], description="List fields to publish with a row for each item.")
     corrections: str | None = Field(
         None, min_length=1, description="A table of people's answers, which replace the model's."
     )
-    mode: Literal["live", "batch"] = Field("live", description="`batch` is slower and half price.")
+    mode: Literal["live", "batch"] = Field(
+        "live", description="`batch` uses the provider's Batch API: slower, at half price."
+    )
 
     @field_validator("keep", "attach", "pause_on", "partition_by", "explode", mode="before")
     @classmethod

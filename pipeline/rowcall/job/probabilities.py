@@ -46,7 +46,9 @@ class ProbabilitySettings(AskSettings):
         min_length=1,
         description="Choices, yes/no questions and scores, in place of `fields`.",
     )
-    probabilities: bool = Field(False, description="Read each label's probability off its tokens.")
+    probabilities: bool = Field(
+        False, description="Give each label a probability, from the model's log probabilities."
+    )
     samples: int = Field(
         1, strict=True, ge=1, le=100, description="Ask this often, and let the answers vote."
     )

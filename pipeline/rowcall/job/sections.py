@@ -36,7 +36,10 @@ class Attach(BaseModel):
         description="For ids of files that the provider holds: their type, as application/pdf.",
     )
     max_side: int | None = Field(
-        None, ge=16, le=16_384, description=f"Images shrink to this; {DEFAULT_MAX_SIDE} by default."
+        None,
+        ge=16,
+        le=16_384,
+        description=f"Images shrink to this many pixels, {DEFAULT_MAX_SIDE} by default.",
     )
 
     @model_validator(mode="before")
@@ -53,7 +56,7 @@ class Budget(BaseModel):
     usd: float | None = Field(None, ge=0, le=10**9, description="In US dollars.")
     tokens: int | None = Field(None, ge=0, description="In tokens, input and output together.")
     per: Literal["day", "month"] | None = Field(
-        None, description="Start afresh at each UTC day or month, and at no other time."
+        None, description="`day` or `month`, to renew the budget that often, in UTC."
     )
 
     @model_validator(mode="after")
@@ -148,11 +151,11 @@ class Unsure(BaseModel):
 
     confidence: _Share = Field(default=0.5, description="A choice is unsure under this confidence.")
     between: tuple[_Share, _Share] = Field(
-        default=(0.35, 0.65), description="A yes or no is unsure with p between these two."
+        default=(0.35, 0.65), description="A yes or no is unsure with a probability in this range."
     )
     below: _Share | dict[str, _Share] | None = Field(
         default=None,
-        description="In place of both: unsure under this p, for all fields or by field.",
+        description="Replaces both: unsure under this probability, overall or by field.",
     )
 
     def below_for(self, field: str) -> float | None:

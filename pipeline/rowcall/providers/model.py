@@ -40,7 +40,7 @@ FAKE = "fake"
 _VENDORS = VENDORS | {FAKE: Vendor(tiers=OPENAI_TIERS)}
 
 # These cannot change an accepted answer. `num_ctx` is among them because a prompt is never cut.
-_NOT_IDENTITY = {
+NOT_IDENTITY = {
     "base_model",
     "base_url",
     "capabilities",
@@ -75,7 +75,9 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
-    provider: str = Field(default="openai", description=f"One of: {', '.join(VENDORS)}.")
+    provider: str = Field(
+        default="openai", description="Who serves the model.", examples=list(VENDORS)
+    )
     name: str = Field(min_length=1, description="The model's name, as its provider spells it.")
     base_model: str | None = Field(
         default=None, min_length=1, description="The model behind a deployment's name or an alias."
@@ -101,7 +103,8 @@ class Model(BaseModel):
         description="The API key itself. It is never stored, and never sent to a worker.",
     )
     api: Literal["chat", "responses", "decision", "embeddings"] | None = Field(
-        default=None, description="Which of the provider's APIs to use. By default, as needed."
+        default=None,
+        description="`chat`, `responses`, `decision` or `embeddings`. By default, as needed.",
     )
     capabilities: list[str] | None = Field(
         default=None, description="What Ollama says the model can do. By default, a run asks it."
@@ -121,7 +124,7 @@ class Model(BaseModel):
     )
     stop: list[str] | None = Field(default=None, description="Texts that end the reply.")
     effort: Effort | None = Field(
-        default=None, description="How hard to reason. By default, the least that is allowed."
+        default=None, description="How hard to reason, from `none` to `max`. By default, the least."
     )
     thinking: bool | int | None = Field(
         default=None, description="Whether to think before answering, or a budget in tokens."
@@ -133,7 +136,11 @@ class Model(BaseModel):
         default=None, description="Ask for the log probability of each token."
     )
     top_logprobs: int | None = Field(
-        default=None, strict=True, ge=0, le=20, description="And of this many alternatives."
+        default=None,
+        strict=True,
+        ge=0,
+        le=20,
+        description="Also ask for this many alternatives to each token.",
     )
     citations: bool | None = Field(
         default=None, description="Have Anthropic cite the attached documents."
@@ -153,7 +160,7 @@ class Model(BaseModel):
         default=None, description="Have OpenRouter use only hosts that keep no data."
     )
     prompt_cache: bool | None = Field(
-        default=None, description="False leaves the prefix that rows share unmarked."
+        default=None, description="False stops asking the provider to cache what rows share."
     )
     service_tier: ServiceTier | None = Field(
         default=None, description="'flex' is slower at half the price; 'priority' costs more."
@@ -164,7 +171,7 @@ class Model(BaseModel):
     )
     structured_output: Literal["schema", "json", "prompt"] | None = Field(
         default=None,
-        description="What the server enforces: the schema, only that it is JSON, or nothing.",
+        description="What the server enforces: `schema`, any `json`, or nothing (`prompt`).",
     )
     schema_in_prompt: bool | None = Field(
         default=None, description="Also describe the fields in the system prompt."
@@ -181,9 +188,11 @@ class Model(BaseModel):
     extra_body: dict[str, Any] | None = Field(
         default=None, repr=False, description="Merged into each request; null removes a key."
     )
-    price: Price | None = Field(default=None, description="USD per million tokens.")
+    price: Price | None = Field(
+        default=None, description="Your own price, in place of the built-in one."
+    )
     checksum: str | None = Field(
-        default=None, description="A trained classifier's content. By default, that of its folder."
+        default=None, description="A trained classifier's checksum, normally read from its folder."
     )
     connector: SkipJsonSchema[Callable[..., Any] | None] = Field(
         default=None,
@@ -282,7 +291,7 @@ class Model(BaseModel):
 
     def identity(self) -> dict[str, Any]:
         """The user's own values that can change an accepted answer."""
-        values = {name: value for name, value in self.public().items() if name not in _NOT_IDENTITY}
+        values = {name: value for name, value in self.public().items() if name not in NOT_IDENTITY}
         if self.former_tier:
             values["extra_body"] = {"service_tier": self.former_tier} | values.get("extra_body", {})
         return values

@@ -22,7 +22,8 @@ class QuestionSpec(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     type: Literal["choice", "noul", "score"] | None = Field(
-        default=None, description="By default a choice, or a noul if there are no options."
+        default=None,
+        description="`choice`, `score`, or `noul` (yes or no). `options` imply `choice`.",
     )
     instructions: str = Field(min_length=1, description="The question, in words.")
     options: dict[str, str | None] = Field(
