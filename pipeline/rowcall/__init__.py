@@ -99,5 +99,9 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
     def __getattr__(name):
         for module, names in _MODULES.items():
             if name in names.split():
-                return getattr(import_module(f"rowcall.{module}"), name)
+                from rowcall.engine.process import collecting_rarely
+
+                with collecting_rarely():  # imports make many objects, and none is garbage
+                    globals()[name] = getattr(import_module(f"rowcall.{module}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'rowcall' has no attribute '{name}'")

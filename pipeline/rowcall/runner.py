@@ -1,4 +1,7 @@
-"""Put a job together with its strategy and its backend. No other module chooses either."""
+"""Put a job together with its strategy and its backend. No other module chooses either.
+
+Those that a plain run does not need are imported where they are chosen.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,6 @@ from rowcall.backends.batch.backend import BatchBackend
 from rowcall.backends.cluster.backend import ClusterBackend
 from rowcall.backends.cluster.options import ClusterOptions
 from rowcall.backends.local import LocalBackend
-from rowcall.backends.probe import ProbeBackend
 from rowcall.engine.backend import Backend, Outstanding
 from rowcall.engine.budget import BudgetLedger
 from rowcall.engine.context import RunContext
@@ -29,7 +31,6 @@ from rowcall.engine.planning.plan import Plan
 from rowcall.engine.planning.retry import Retry
 from rowcall.engine.planning.survey import survey
 from rowcall.engine.planning.variants import variant_start
-from rowcall.engine.probing import run as probing
 from rowcall.engine.probing.result import Probe
 from rowcall.engine.run import Run
 from rowcall.engine.strategy import Strategy
@@ -39,8 +40,6 @@ from rowcall.job import Job
 from rowcall.storage import Busy, Ledger, Location, lock_output, unwritable
 from rowcall.storage.layout import PARTIAL, SAMPLE
 from rowcall.storage.overlap import together
-from rowcall.strategies.cascade.strategy import CascadeStrategy
-from rowcall.strategies.pack_trial import PackTrialStrategy
 from rowcall.strategies.plain import PlainStrategy
 
 _NO_CLUSTER = ClusterOptions()
@@ -57,12 +56,16 @@ def strategy_for(job: Job, published: PublishedFiles) -> Strategy:
 
 def _asking_strategy_for(job: Job, published: PublishedFiles) -> Strategy:
     if job.cascade:
+        from rowcall.strategies.cascade.strategy import CascadeStrategy
+
         return CascadeStrategy(job, published)
     if job.split:
         from rowcall.strategies.split.strategy import SplitStrategy
 
         return SplitStrategy(job, published)
     if job.pack == "auto":
+        from rowcall.strategies.pack_trial import PackTrialStrategy
+
         return PackTrialStrategy(job, published)
     return PlainStrategy(job)
 
@@ -200,6 +203,9 @@ async def probe(
 
     A job that `waits` for an earlier one's answers is tried even if no row is due yet.
     """
+    from rowcall.backends.probe import ProbeBackend
+    from rowcall.engine.probing import run as probing
+
     published = PublishedFiles(Location(job.output), name)
     job = await asyncio.to_thread(_as_served, job, published)
     job_input = await asyncio.to_thread(JobInput, job, published, upstream=upstream)

@@ -8,10 +8,6 @@ import sys
 
 import click
 from click.core import ParameterSource
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-from rich.text import Text
 
 from rowcall.engine.output.summary import Summary
 from rowcall.engine.planning.variants import variant_start
@@ -95,6 +91,11 @@ def report_counts(summary: Summary) -> None:
 
 def _preview(run: Run, summary: Summary) -> None:
     """Print the first rows of the results, or of the partitions that this run has written."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
     names = run.input.columns.for_preview
     written = summary.partitions.written if summary.partitions else None
     if not (rows := first_rows(run.written.results, _PREVIEW_ROWS, names, written)):

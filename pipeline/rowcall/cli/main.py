@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
 from rowcall.cli.authoring import chat, init, models, schema, tools
@@ -9,6 +11,7 @@ from rowcall.cli.cluster import worker, workers
 from rowcall.cli.forget import forget
 from rowcall.cli.json_output import JsonOutput
 from rowcall.cli.options import Exit
+from rowcall.cli.process import QuickExit
 from rowcall.cli.results import clean, errors, evaluate, export, report, show, status, validate
 from rowcall.cli.review import review
 from rowcall.cli.run import cancel, plan, retry, run
@@ -21,6 +24,14 @@ from rowcall.report.terminal import say
 
 class _Commands(click.Group):
     """Lists the commands in their order of use, and turns errors into exit codes."""
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        quick_exit = QuickExit()
+        try:
+            return super().__call__(*arguments, **keywords)
+        except SystemExit as ended:
+            quick_exit.code = ended.code
+            raise
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)

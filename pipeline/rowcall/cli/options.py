@@ -17,6 +17,7 @@ from rowcall.backends.cluster.options import (
     WAIT_VARIABLE,
     ClusterOptions,
 )
+from rowcall.cli.process import trim_process
 from rowcall.errors import JobError
 
 job_file = click.argument("path", metavar="JOB", type=click.Path(path_type=Path))
@@ -140,6 +141,7 @@ def target(command: Callable[..., None]) -> Callable[..., None]:
     @variant
     @wraps(command)
     def opening(path: str, name: str | None, **others: Any) -> None:
+        trim_process()
         from rowcall.engine.output.files import PublishedFiles
 
         with reaching(path):

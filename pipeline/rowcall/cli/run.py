@@ -13,6 +13,7 @@ import click
 from rowcall.backends.cluster.options import ClusterOptions
 from rowcall.cli import options
 from rowcall.cli.json_output import JsonOutput
+from rowcall.cli.process import trim_process
 from rowcall.cli.sigterm import SigtermWatcher
 from rowcall.errors import Kind, ReasonCode
 from rowcall.report.terminal import say
@@ -43,6 +44,7 @@ def plan(
 
     It calls no model unless you give --probe or --sample.
     """
+    trim_process(allow_code=allow_code)
     import asyncio
 
     from rowcall import runner
@@ -126,6 +128,7 @@ def run(
     if as_json:
         JsonOutput.current().reserve_stdout()
     sigterm = SigtermWatcher.start()
+    trim_process(allow_code=allow_code)
     from rowcall import runner
     from rowcall.cli.attend import attend, open_job_file
     from rowcall.cli.chain import attend_upstream, open_chain
@@ -198,6 +201,7 @@ def retry(
     if as_json:
         JsonOutput.current().reserve_stdout()
     sigterm = SigtermWatcher.start()
+    trim_process(allow_code=allow_code)
     from rowcall import runner
     from rowcall.cli.attend import attend, open_job_file
     from rowcall.engine.planning.retry import Retry
@@ -231,6 +235,7 @@ def cancel(path: Path, overrides: tuple[str, ...], broker: str | None, allow_cod
     Requests in flight are kept. Batches are cancelled, and keep what they have finished.
     In a chain, the earlier jobs are stopped too.
     """
+    trim_process(allow_code=allow_code)
     import asyncio
 
     from rowcall import runner

@@ -11,13 +11,8 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from datetime import timedelta
 
-from rich.console import Console, Group
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.text import Text
-
 from rowcall.engine.progress import Progress
-from rowcall.report.terminal import harmless, say, spending
+from rowcall.report.terminal import say, spending
 
 _TICK_S = 0.25
 _RATE_OVER_S = 30
@@ -30,9 +25,11 @@ class ProgressDisplay:
     def __init__(self, progress: Callable[[], Progress]) -> None:
         self._progress = progress
         self._samples: deque[tuple[float, int]] = deque(maxlen=int(_RATE_OVER_S / _TICK_S))
-        self._live = None
+        self._bar = None
         if sys.stderr.isatty():
-            self._live = Live(console=Console(stderr=True), auto_refresh=False, transient=True)
+            from rowcall.report.bar import Bar
+
+            self._bar = Bar()
 
     @asynccontextmanager
     async def showing(self) -> AsyncIterator[None]:
@@ -41,34 +38,33 @@ class ProgressDisplay:
         level = log.level
         log.addHandler(handler)
         log.setLevel(logging.INFO)
-        if self._live:
-            self._live.start()
+        if self._bar:
+            self._bar.start()
         try:
             yield
         finally:
             ticking.cancel()
             log.removeHandler(handler)
             log.setLevel(level)
-            if self._live:
-                self._live.stop()
+            if self._bar:
+                self._bar.stop()
 
     @contextmanager
     def aside(self) -> Iterator[None]:
         """Take the bar away while something else is printed."""
-        if self._live:
-            self._live.stop()
+        if self._bar:
+            self._bar.stop()
         yield
-        if self._live:
-            self._live.start()
+        if self._bar:
+            self._bar.start()
 
     async def _tick(self) -> None:
         gap, last_line, last_activity = _FIRST_LINE_S, time.monotonic(), ""
         while True:
             now, progress = time.monotonic(), self._progress()
             line = self._describe(now, progress)
-            if self._live:
-                bar = ProgressBar(max(progress.rows, 1), progress.settled, width=60)
-                self._live.update(Group(Text(harmless(line)), bar), refresh=self._live.is_started)
+            if self._bar:
+                self._bar.show(line, progress)
             elif now - last_line >= (gap if progress.activity == last_activity else min(gap, 5)):
                 say(line)
                 gap, last_line, last_activity = min(gap * 2, _LINE_EVERY_S), now, progress.activity

@@ -171,7 +171,7 @@ def _listed_name(vendor: Vendor, name: str) -> str:
 def _listed(
     vendor_id: str, name: str, hour_utc: int | None = None, **context: str | None
 ) -> Price | None:
-    import genai_prices  # half a second, which only a hosted model without a price pays
+    import genai_prices  # slow to load, so only for a hosted model without a price
 
     # A price is kept for the whole run, so one that follows the clock is read at its dearest.
     now = datetime.now(UTC)

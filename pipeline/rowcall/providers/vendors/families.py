@@ -104,6 +104,7 @@ def family_of(name: str) -> Family | None:
     if bare.startswith("claude-"):  # OpenRouter writes claude-opus-4.8, and claude-4.8-opus
         bare = _VERSION_FIRST.sub(r"claude-\2-\1", bare.replace(".", "-"))
     for pattern, family in _FAMILIES.items():
-        if re.fullmatch(pattern + _SNAPSHOT, bare):
+        # Each pattern starts with a plain word. Comparing that first spares compiling most of them.
+        if bare.startswith(pattern.partition("-")[0]) and re.fullmatch(pattern + _SNAPSHOT, bare):
             return family
     return None
