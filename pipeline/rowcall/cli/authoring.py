@@ -63,7 +63,11 @@ def _starter_files() -> dict[str, bytes]:
 @click.option("--system", metavar="TEXT", help="The system prompt.")
 @click.option("--base-url", metavar="URL", help="The server's address.")
 @click.option(
-    "--tool", "tools", multiple=True, help="A built-in tool, or module:function. Repeatable."
+    "--tool",
+    "tools",
+    multiple=True,
+    metavar="NAME",
+    help="A built-in tool, or module:function. Repeatable.",
 )
 @options.overrides
 def chat(
@@ -99,14 +103,12 @@ def chat(
     "  rowcall models anthropic/claude-haiku-5-5"
 )
 @click.argument("target", metavar="[PROVIDER[/NAME]]", required=False)
-@click.option(
-    "--base-url", metavar="URL", help="The server, if it is not the provider's usual one."
-)
+@click.option("--base-url", metavar="URL", help="The server's address.")
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds the API key.")
 @click.option("--api-key-file", metavar="PATH", help="The file that holds the API key.")
 @click.option("--keyring-service", metavar="NAME", help="The keyring entry that holds the API key.")
 @click.option("--decision", is_flag=True, help="Only decision models.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 def models(target: str | None, decision: bool, as_json: bool, **settings: Any) -> None:
     """List a provider's models, or check and describe one. No model is called.
 

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     type=click.IntRange(0),
     default=1,
     metavar="N",
-    help="How many to run; 0 for one a core. The default, 1, sends thousands of rows a second.",
+    help="How many to run: 1 by default, or 0 for one a core.",
 )
 @click.option(
     "--allow-key",

@@ -25,9 +25,7 @@ job_or_output = click.argument("path", metavar="JOB|OUTPUT", type=click.Path())
 overrides = click.option(
     "--set", "overrides", multiple=True, metavar="A.B=VALUE", help="Override a setting. Repeatable."
 )
-variant = click.option(
-    "--as", "name", metavar="NAME", help="Use the variant in OUT/NAME/, which shares the ledger."
-)
+variant = click.option("--as", "name", metavar="NAME", help="Use the variant in OUT/NAME/.")
 _broker = partial(
     click.option, "--broker", metavar="URL", envvar="ROWCALL_BROKER", show_envvar=True
 )
@@ -48,19 +46,19 @@ wait_for_workers = click.option(
     metavar="SECONDS",
     envvar=WAIT_VARIABLE,
     show_envvar=True,
-    help="How long to wait with no worker. By default 10, or 60 once there has been one.",
+    help="Wait this long without workers: by default 10, or 60 after losing them.",
 )
 sample = partial(click.option, "--sample", type=click.IntRange(1), metavar="N")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 new_budget = click.option(
-    "--new-budget", is_flag=True, help="Start the budget afresh, as if nothing had been spent."
+    "--new-budget", is_flag=True, help="Start the budget afresh, ignoring earlier spending."
 )
 detach = click.option("--detach", is_flag=True, help="Go on in the background.")
 allow_code = click.option(
     "--allow-code",
     is_flag=True,
     envvar="ROWCALL_ALLOW_CODE",
-    help="Let jobs import the custom tools and validators that they name.",
+    help="Let jobs import the Python code that they name.",
 )
 
 
@@ -104,7 +102,10 @@ gold = partial(
     help="A field, and the input column with its right answers. Repeatable.",
 )
 gold_file = click.option(
-    "--gold-file", type=click.Path(), help="Read the gold columns from this file instead."
+    "--gold-file",
+    type=click.Path(),
+    metavar="FILE",
+    help="Read the gold columns from this file instead.",
 )
 gold_random = click.option(
     "--random",

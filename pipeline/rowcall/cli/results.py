@@ -32,7 +32,7 @@ _LOOKS_BETWEEN_JOBS = 5
 )
 @options.target
 @options.as_json
-@click.option("--watch", is_flag=True, help="Keep showing it until the run ends.")
+@click.option("--watch", is_flag=True, help="Refresh until the run ends.")
 @click.option("--snapshot", is_flag=True, help="Write the results so far to OUT/partial/.")
 @click.option("--prometheus", is_flag=True, help="Print metrics, for a textfile collector.")
 def status(
@@ -259,10 +259,10 @@ def evaluate(
 @options.target
 @click.argument("to", metavar="FILE", type=click.Path())
 @click.option(
-    "-c", "--column", "columns", multiple=True, metavar="NAME", help="Only this one. Repeatable."
+    "-c", "--column", "columns", multiple=True, metavar="NAME", help="Only this column. Repeatable."
 )
-@click.option("--where", metavar="SQL", help="Only the rows that meet this condition.")
-@click.option("--errors", is_flag=True, help="Export the error table in place of the results.")
+@click.option("--where", metavar="SQL", help="Only rows that meet this condition.")
+@click.option("--errors", is_flag=True, help="Export the error table instead.")
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def export(
     published: PublishedFiles,
@@ -290,7 +290,7 @@ def export(
 @click.command(epilog="\b\nExample:\n  rowcall validate job.yaml saved.parquet --column reply")
 @options.job_file
 @click.argument("responses", type=click.Path(), required=False)
-@click.option("--column", default="_response", show_default=True, help="Where the text is.")
+@click.option("--column", default="_response", show_default=True, help="The responses' column.")
 @options.overrides
 @options.variant
 def validate(

@@ -1,4 +1,26 @@
-"""Every path in an output folder. docs/output.md says what each file holds."""
+"""Every path in an output folder. docs/reference/output.md describes the published files.
+
+They can all be made again from the input and `.rowcall/`, which holds:
+
+format.json     The format's version. A run raises it, and older releases then refuse the folder.
+ledger/         Segments: Parquet files of `Record`s, which only `forget` edits.
+journal/        Records that are not yet sealed into a segment. The next run seals them.
+steps/          The replies and tools' results of rows that may yet go on.
+adopted.json    The validators that count as having passed the answers of release 0.1.
+settings/       What each `_settings` hash stands for.
+asked/          Each variant's last settings.
+earlier/        Under `on_change: keep`, its earlier ones. Without them, its kept rows are due.
+published/      Each variant's row ids, and a manifest of what its results were made from.
+index/          Which segments and partitions hold each id, and which files rows attach. A cache.
+accumulated/    Under `accumulate`, the rows so far. Only their index can be made again.
+budget/         Each variant's spending, by day.
+batches/        Provider batches that are under way. `shards/` and `sealed/` are a cluster's work.
+samples/        What samples are drawn by.
+started/        What each variant's last run set out to do. `refused/` says why one was refused.
+progress.json   How a live run stands.
+runs/           The latest run's number, by which runs are ordered, and any line runs.jsonl lacks.
+retries/        The runs of a `retry --where` that was cut short.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The records of an output folder, which are only added to. docs/output.md describes its files."""
+"""The records of an output folder, which are only added to. `layout` describes its files."""
 
 from __future__ import annotations
 
