@@ -46,7 +46,11 @@ def members_of(cell: str, field: str, answers: Sequence[str]) -> list[str]:
 
 
 def _as_lists(values: pl.Series, answers: pl.Series) -> pl.Series:
-    """Values that stand for lists, as lists. Of objects, only the scored field is kept."""
+    """Values that stand for lists, as lists. Of objects, only the scored field is kept.
+
+    Text is read as JSON, or else split at semicolons and line breaks. If the whole column has
+    neither, it is split at commas.
+    """
     field = answers.name.rpartition(".")[2]
     if isinstance(values.dtype, pl.List):
         inner = values.dtype.inner

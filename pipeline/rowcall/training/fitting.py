@@ -1,4 +1,8 @@
-"""Fit a classifier to examples, and calibrate it on its own held-out scores."""
+"""Fit a classifier to examples, and calibrate it on its own held-out scores.
+
+An example's held-out scores are those of a fit to all the other examples. The calibration is the
+one under which the examples' answers are likeliest, given those scores.
+"""
 
 from __future__ import annotations
 

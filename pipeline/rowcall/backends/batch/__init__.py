@@ -1,1 +1,1 @@
-"""Have a provider's Batch API answer the rows. See docs/batch.md."""
+"""Have a provider's Batch API answer the rows. See docs/howto/pay-less.md."""

@@ -1,4 +1,10 @@
-"""Follow the outstanding batches: find those whose creation is in doubt, and collect the ended."""
+"""Follow the outstanding batches: find those whose creation is in doubt, and collect the ended.
+
+No Batch API makes a repeated create call harmless, so none is repeated. The intent is stored
+first. If the process dies or the reply is lost, the account's newer batches are searched. At OpenAI
+and Azure, ours is known by its uploaded file. At Anthropic, a batch has no label, so one of the
+same size is waited for and then known by the ids in its results.
+"""
 
 from __future__ import annotations
 

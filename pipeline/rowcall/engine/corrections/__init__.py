@@ -1,4 +1,4 @@
-"""People's answers, which replace the model's in the results. docs/corrections.md has the rules."""
+"""People's answers, which replace the model's in the results. See docs/howto/check-labels.md."""
 
 from rowcall.engine.corrections.entries import Correction, Corrections
 from rowcall.engine.corrections.file import CorrectionConflict, CorrectionsFile

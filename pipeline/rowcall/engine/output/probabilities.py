@@ -1,4 +1,11 @@
-"""The probabilities table: a line for each option of each field of each row."""
+"""The probabilities table: a line for each option of each field of each row.
+
+A choice's confidence is 1 + (Σ p log p) / log n over its n options, whatever figure the host
+returns. It is 1 when one option holds all the probability, and 0 when all are equal. It is not the
+chance of being right. The formula and the default thresholds are those of the R package rtemis.llm.
+
+In a list of labels, each label is a yes or no of its own, so their probabilities need not sum to 1.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""Foresee a run's tokens, cost and time."""
+"""Foresee a run's tokens, cost and time.
+
+Until some rows are answered, tokens are guessed from the size of the requests. From then on they
+are fitted to the size of a row's prompt by least squares, with Student's 95% prediction interval
+for the sum. It assumes that the rows to send are like the answered ones of the same size.
+"""
 
 from __future__ import annotations
 

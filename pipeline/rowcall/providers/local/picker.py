@@ -1,4 +1,8 @@
-"""A decision model that weighs each option by how near its meaning lies to the row's text."""
+"""A decision model that weighs each option by how near its meaning lies to the row's text.
+
+The probabilities are a softmax over the cosines between the row's vector and each option's. An
+option's vector is that of `label: meaning`, pulled towards the label's worked examples.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,7 @@ from rowcall.providers.local.encoder import Embedder, Vector, unit
 
 MAX_CHARS = 200_000  # a few seconds of work, and far more text than one vector can stand for
 _MEANING_WEIGHT = 3  # in examples: one example is a poor picture of a whole label
-# Cosines are multiplied by this before a softmax. docs/probabilities.md shows how well it fits.
+# Cosines are multiplied by this before the softmax. It was fitted on CLINC150 and BANKING77.
 _SHARPNESS = 20.0
 _VECTORS_KEPT = 16_384  # about 25 MB
 

@@ -49,7 +49,7 @@ _AZURE = Vendor(
     price_id="azure",
     tiers_as="openai",
     dearest_tier="priority",
-    regional_markup=1.2,
+    regional_markup=1.2,  # the dearest data zone; no reply says whether one served
     **_OPENAI_MODELS,
 )
 # Foundry's models of other makers, which have the address of Azure's but not OpenAI's rules.
@@ -88,7 +88,7 @@ _BEDROCK_CLAUDE = _with_claude(
     # Its prices are Anthropic's, whose part of the table knows each model under all its names.
     price_id="anthropic",
     price_names=("{bare}",),
-    regional_markup=1.1,
+    regional_markup=1.1,  # overstates the cost of Claude before 4.5, which has no such premium
 )
 
 _LOCATION = "https://{region}-aiplatform.googleapis.com/v1/projects/{project}/locations/{region}"

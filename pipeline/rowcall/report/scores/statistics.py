@@ -1,6 +1,14 @@
 """What scoring finds, and the statistics that find it.
 
 Shares run from 0 to 1, and intervals are at 95%.
+
+- An accuracy has Wilson's interval.
+- Calibration is the expected calibration error over ten bins of equal width, and the Brier score.
+- The threshold for a target is the lowest at which the accepted rows are that accurate. It is
+  chosen on the rows that score it, so its accuracy is a little high.
+- Two variants are compared by McNemar's exact test, on the rows that only one has right. The
+  lead's interval is Bonett and Price's, so in a close call it can just miss zero while p is over
+  0.05. With more variants, both are corrected for the number of pairs (Bonferroni).
 """
 
 from __future__ import annotations
