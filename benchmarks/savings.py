@@ -1,7 +1,18 @@
-"""What each way of paying less saves: python -m benchmarks.savings FILE [--page docs/savings.md]
+"""What each way of paying less saves: python -m benchmarks.savings FILE [--page docs/benchmarks.md]
 
 FILE is Parquet, with the columns `text` and `label`. rowcall really runs, in this process, against
-a simulated provider that answers with each text's label and keeps its own bill.
+a simulated provider that answers with each text's label and keeps its own bill. Each way is one run
+over the whole file, into an empty output. The figures are counts, so no machine changes them.
+
+The job has a system prompt of one sentence, and one field. Each label's description is made from
+its name, and longer ones would make caching and packing save more. The provider is simulated so:
+
+- Answers are always valid, with no reasoning tokens.
+- A token is four bytes of the compact schema, the messages' text or the reply.
+- Prices are those of `MODEL` in rowcall's table, and half of them in a batch. The cascade's
+  embeddings run locally, and count as free.
+- A schema and system prompt of 1,024 tokens or more are written to the cache once, and read by
+  every later request. A real cache sometimes misses, above all in a batch.
 """
 
 import argparse

@@ -12,7 +12,8 @@ from playwright.sync_api import expect
 
 from tests.support.browser import chromium
 
-PAGE = Path(__file__).resolve().parents[2] / "docs" / "checking.md"
+PAGE = Path(__file__).resolve().parents[2] / "docs" / "howto" / "check-labels.md"
+AFTER_THE_WALK = "## Score against known answers\n"
 TEAMS = ["billing", "shipping", "returns", "account", "bug", "sales"]
 
 
@@ -45,8 +46,9 @@ def review(argv, folder):
 
 
 def test_the_walk_ends_with_a_checked_table(tmp_path):
+    walk, _ = PAGE.read_text().split(AFTER_THE_WALK)
     printed = ""
-    for tag, block in re.findall(r"^```(\w+)[^\n]*\n(.*?)^```", PAGE.read_text(), re.M | re.S):
+    for tag, block in re.findall(r"^```(\w+)[^\n]*\n(.*?)^```", walk, re.M | re.S):
         if tag == "yaml":
             job = tmp_path / "shop/job.yaml"
             job.write_text(job.read_text() + block)
