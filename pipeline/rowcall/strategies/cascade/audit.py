@@ -1,4 +1,4 @@
-"""Certify a cheap stage's answers on one random sample. docs/cascade.md has the argument.
+"""Certify a cheap stage's answers on one random sample.
 
 The guesses, their order and the sample are fixed before the model answers any sampled row. The
 misses among the first k rows can only grow with k, so there is one smallest k that breaks the
