@@ -1,6 +1,5 @@
-"""`python -m benchmarks.features`: each feature through the command, Python and a cluster."""
+"""`python -m benchmarks.features`: large tables in each format, and a year of nightly runs."""
 
-import io
 import json
 import os
 import platform
@@ -12,27 +11,13 @@ from pathlib import Path
 
 import click
 import polars as pl
-from PIL import Image
 
-from benchmarks.tables import fill
-from testbed import CHECKOUT, acts, process
-from testbed.cluster import Redis
+from benchmarks.tables import fill, table
+from testbed import CHECKOUT, process
 from testbed.job import ROWCALL, tickets
 from testbed.rig import Rig
 
 PAGE = CHECKOUT / "docs/benchmarks.md"
-FROM_PYTHON = "import rowcall, sys; rowcall.run(sys.argv[1], progress=False)"
-LINE = {
-    "fields": {"name": "string", "count": "integer", "tags": {"type": "array", "items": "string"}}
-}
-ORDER = {
-    "customer": {"fields": {"tier": ["free", "paid"]}},
-    "lines": {"type": "array", "items": LINE},
-}
-AN_ORDER = {
-    "customer": {"tier": "paid"},
-    "lines": [{"name": "lamp", "count": 2, "tags": ["a"]}] * 9,
-}
 
 
 def saved(suffix, write):
@@ -62,76 +47,10 @@ FORMATS = {
 }
 
 
-def wide(job, rows):
-    job.load(rows.with_columns((pl.col("id") * n).alias(f"c{n}") for n in range(300)))
-
-
-def long(job, rows):
-    job.load(rows.with_columns(pl.col("text").str.pad_end(20_000, "x")))
-
-
-def images(job, rows):
-    Image.effect_noise((256, 256), 30).save(file := io.BytesIO(), "JPEG")
-    job.load(rows.with_columns(photo=pl.lit(file.getvalue())))
-    job.edit(attach="photo", keep=["id"])
-
-
-def settings(**values):
-    def prepare(job, rows):
-        job.load(rows)
-        job.edit(**values)
-
-    return prepare
-
-
-FEATURES = {
-    "Plain": settings(),
-    "CSV": FORMATS["CSV"],
-    "300 columns": wide,
-    "20 KB a row": long,
-    "Nested schema": settings(schema=None, fields=ORDER),
-    "An image a row": images,
-    "A tool offered, not called": settings(tools=["datetime"]),
-    "Budget": settings(budget={"tokens": 10**12}),
-    "Dedupe": settings(dedupe=True),
-}
-
-
 def timed(rig, *argv):
     """Seconds for the whole process, and its peak megabytes."""
     child = rig.start(*argv).exits(0)
     return time.time() - child.started_at, child.peak_mb
-
-
-def table(*lines):
-    header, *rows = lines
-    rule = ["---", *["---:"] * (len(header) - 1)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
-
-
-def interfaces(rig, rows):
-    redis, lines = Redis(rig), []
-    redis.worker().ready()
-    for name, prepare in FEATURES.items():
-        answer = acts.says(AN_ORDER) if name == "Nested schema" else acts.RIGHT
-        provider = rig.provider(latency_seconds=0.02, record=False, everyone=answer)
-        job, cells = rig.job(provider, name), [name]
-        commands = [
-            (ROWCALL, "run"),
-            (sys.executable, "-c", FROM_PYTHON),
-            (ROWCALL, "run", *redis.flags),
-        ]
-        for count in (10, rows):
-            prepare(job, tickets(count))
-            for command in commands:
-                cells.append(f"{timed(rig, *command, job.file)[0]:.1f}")
-                assert job.output.summary["ok"] == count
-                shutil.rmtree(job.output.folder)
-        click.echo(cells, err=True)
-        lines.append(cells)
-        provider.process.kill()
-    ways = [f"{n:,} rows: {way}" for n in (10, rows) for way in ("command", "Python", "cluster")]
-    return table(["Seconds", *ways], *lines)
 
 
 def large(rig, rows, formats=()):
@@ -175,7 +94,6 @@ for night in pl.read_parquet({str(job.folder / "year.parquet")!r}).iter_slices({
 
 
 PARTS = {
-    "interfaces": lambda rig, scale: interfaces(rig, int(20_000 * scale)),
     "million": lambda rig, scale: large(rig, int(1e6 * scale), list(FORMATS)[1:]),
     "ten_million": lambda rig, scale: large(rig, int(1e7 * scale)),
     "nightly": lambda rig, scale: nightly(rig, max(2, int(365 * scale)), 200),

@@ -23,14 +23,20 @@ def fill(page: str, parts: dict[str, str]) -> str:
     return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", filled, page, flags=re.DOTALL)
 
 
+def table(header: list[str], *rows: list[str]) -> str:
+    """A Markdown table of names, each followed by its figures."""
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, rule, *rows))
+
+
 def _table(figures: Figures, scenario: str) -> str:
     measures = [measure for measure in MEASURES if measure.scenario == scenario]
-    lines = [["Tool", *(m.title for m in measures)], ["---", *["---:"] * len(measures)]]
+    lines = [["Tool", *(measure.title for measure in measures)]]
     for tool, _ in measures[0].ranking(figures):
         trial = figures[scenario][tool]
         name = f"{TOOLS[tool].title} {trial.version}"
         lines.append([name, *(measure.read(trial).text for measure in measures)])
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return table(*lines)
 
 
 def _wins(figures: Figures) -> str:
