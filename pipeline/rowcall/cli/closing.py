@@ -57,7 +57,8 @@ def report(summary: Summary, run: Run, file: JobFile) -> None:
 
 def report_counts(summary: Summary) -> None:
     spent = summary.run
-    done = f"{spent.ok + spent.failed:,} rows in {summary.seconds:,.1f} s"
+    rows = spent.ok + spent.failed
+    done = f"{rows:,} {'row' if rows == 1 else 'rows'} in {summary.seconds:,.1f} s"
     say(f"{row_counts(summary)}. This run: {done}, {spending(spent, spent.cost)}.")
     if summary.partitions:
         say(f"Partitions: {partition_changes(summary.partitions)}.")
