@@ -1,4 +1,4 @@
-# One image for workers, the scheduler and one-off runs. See docs/deploying.md.
+# One image for workers, the scheduler and one-off runs. See docs/howto/production.md.
 
 # Any Debian with Python 3.11 or later, and pip.
 ARG BASE=python:3.12-slim

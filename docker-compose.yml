@@ -1,11 +1,11 @@
-# A cluster on one machine. docs/deploying.md says how to start it.
+# A cluster on one machine. docs/howto/production.md says how to start it.
 name: rowcall
 
 x-rowcall: &rowcall
   build:
     context: .
     args:
-      EXTRAS: ${ROWCALL_EXTRAS:-} # `local` for embedded models
+      EXTRAS: ${ROWCALL_EXTRAS:-} # `local` for embedded models, or `all`
   user: ${ROWCALL_USER:-1000:1000} # who owns the jobs folder
   init: true
   restart: unless-stopped

@@ -33,7 +33,7 @@ from testbed.cluster import Redis
 from testbed.process import Process
 from testbed.rig import Rig
 
-PAGE = CHECKOUT / "docs/cluster.md"
+PAGE = CHECKOUT / "docs/benchmarks.md"
 WORKERS, WORKER_ROWS_PER_S, HUGE_ROWS = 100, 500, 100_000_000
 IDLE_S = 10
 BEATS_PER_S = 5 + 4 / SHARD_S  # a busy worker's, and those that tell of each shard
@@ -180,7 +180,7 @@ def describe(local: Cost, fast: Cost, paced: Cost, shares: tuple[float, float]) 
 @click.option("--rows", default=100_000, show_default=True)
 @click.option("--dry", is_flag=True, help="Print the figures, and leave the docs alone.")
 def main(rows: int, dry: bool) -> None:
-    """Measure a local run and a cluster of one worker, and fill in docs/cluster.md."""
+    """Measure a local run and a cluster of one worker, and fill in docs/benchmarks.md."""
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
         redis = Redis(rig)
         worker = redis.worker().ready()
@@ -199,7 +199,7 @@ def main(rows: int, dry: bool) -> None:
         text += "\n\n" + by_pool(rig, redis, rows // 5)
     click.echo(text)
     if not dry:
-        PAGE.write_text(fill(PAGE.read_text(), {"figures": text}))
+        PAGE.write_text(fill(PAGE.read_text(), {"cluster": text}))
 
 
 if __name__ == "__main__":

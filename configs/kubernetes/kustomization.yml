@@ -1,4 +1,4 @@
-# Workers that scale from zero, and a nightly job. docs/deploying.md says how to apply it.
+# Workers that scale from zero, and a nightly job. README.md says how to apply it.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 

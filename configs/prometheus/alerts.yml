@@ -1,4 +1,4 @@
-# Prometheus alert rules for rowcall's workers. docs/monitoring.md describes the metrics.
+# Prometheus alert rules for rowcall's workers. README.md describes the metrics.
 # Scrape with `honor_labels: true`, so that `job` is the rowcall job's output.
 groups:
   - name: rowcall

@@ -1,4 +1,4 @@
-"""Every example in README.md and docs/, by the tag on its fence.
+"""Every example in docs/ and the READMEs, by the tag on its fence.
 
 python       runs, in order and in one namespace a page, in a folder made by `rowcall init`
              that also has photo.png. A fake answers for every model, and stands in for any
@@ -39,7 +39,11 @@ from rowcall.runner import backends_for
 from testbed.fake import FakeProvider
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/**/*.md"))]
+PAGES = [
+    CHECKOUT / "README.md",
+    *sorted(CHECKOUT.glob("docs/**/*.md")),
+    *sorted(CHECKOUT.glob("configs/**/README.md")),
+]
 LIBRARY = CHECKOUT / "pipeline" / "rowcall"
 ARCHITECTURE = CHECKOUT / "docs" / "architecture.md"
 FENCED = re.compile(r"^( *)```([^\n]*)\n(.*?)^\1```", re.MULTILINE | re.DOTALL)

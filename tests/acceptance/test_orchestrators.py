@@ -4,6 +4,7 @@ import ast
 import json
 import os
 import pty
+import re
 import signal
 import time
 from pathlib import Path
@@ -17,10 +18,11 @@ from rowcall.schedule.ticks import ScheduledJob
 from testbed import acts
 from testbed.fake import KEY
 from testbed.job import KEY_VARIABLE
-from tests.acceptance.test_docs import CHECKOUT, LIBRARY, blocks, section, table_rows
+from tests.acceptance.test_docs import CHECKOUT, LIBRARY, blocks, cited, section
 from tests.support.commands import command, printed
 
-PAGE = CHECKOUT / "docs" / "orchestrators.md"
+NIGHTLY = CHECKOUT / "docs" / "howto" / "nightly.md"
+FAILURES = CHECKOUT / "docs" / "reference" / "failures.md"
 NOISY = """
 import atexit, os, subprocess
 print("on import")
@@ -245,12 +247,18 @@ def test_metrics_follow_a_job_from_before_its_first_run(job, provider):
 
 
 def test_the_manual_lists_every_reason_code_as_it_is():
-    listed = [row[:2] for row in table_rows(section(PAGE, "Reason codes"))]
-    assert listed == [[f"`{code}`", "Yes" if code.retryable else "No"] for code in ReasonCode]
+    lists = section(FAILURES, "Reason codes").split("These need you:")
+    listed = [
+        (code, retryable)
+        for text, retryable in zip(lists, (True, False), strict=True)
+        for codes in re.findall(r"(?m)^- (.*?):", text)
+        for code in cited(codes)
+    ]
+    assert sorted(listed) == sorted((code, code.retryable) for code in ReasonCode)
 
 
 def test_the_examples_for_other_tools_are_python():
-    assert len([ast.parse(text) for _, text in blocks(PAGE, "python other")]) == 2
+    assert len([ast.parse(text) for _, text in blocks(NIGHTLY, "python other")]) == 2
 
 
 def test_every_pause_in_the_library_names_its_reason():

@@ -69,9 +69,10 @@ def test_the_quickstart_shows_what_its_commands_print(tmp_path, monkeypatch):
     monkeypatch.setattr("click.launch", lambda address: None)
     monkeypatch.setattr(ReviewServer, "serve", correct_the_declined_card)
     job, yaml = tmp_path / "tickets" / "job.yaml", YAML(typ="safe")
-    excerpt, *edits = re.findall(r"(?ms)^```yaml\n(.*?)^```", PAGE.read_text())
+    blocks = re.findall(r"(?ms)^```(\w+)(?: other)?\n(.*?)^```", PAGE.read_text())
+    excerpt, *edits = [text for tag, text in blocks if tag == "yaml"]
 
-    for tag, text in re.findall(r"(?ms)^```(\w+)\n(.*?)^```", PAGE.read_text()):
+    for tag, text in blocks:
         if tag == "console":
             for line, shown in re.findall(r"(?m)^\$ (.*)\n((?:(?!\$ ).*\n)*)", text):
                 real = printed_by(line).replace(str(tmp_path), "~")

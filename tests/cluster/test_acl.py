@@ -21,7 +21,8 @@ with app.connection() as connection:
 
 
 def test_the_manuals_user_runs_jobs_workers_control_and_events(rig, redis, provider, job):
-    (line,) = re.findall("^ACL SETUSER .*", (CHECKOUT / "docs/redis.md").read_text(), re.MULTILINE)
+    manual = (CHECKOUT / "docs/howto/production.md").read_text()
+    (line,) = re.findall("^ACL SETUSER .*", manual, re.MULTILINE)
     assert line.endswith(ACL_RULES), "errors advise other rules than the manual"
     redis.client.execute_command(line.replace("PASSWORD", "p@ss;word"))
     url = f"redis://rowcall:p%40ss;word@127.0.0.1:{redis.port}/3"

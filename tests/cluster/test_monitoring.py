@@ -141,7 +141,7 @@ def test_a_pause_is_counted_and_logged_once_with_its_reason(redis, watched, prov
     assert "private words" not in watched.worker.process.output
 
     rules = (CHECKOUT / "configs/prometheus/alerts.yml").read_text()
-    manual = (CHECKOUT / "docs/monitoring.md").read_text()
+    manual, _ = (CHECKOUT / "configs/prometheus/README.md").read_text().split("## A job's metrics")
     served = {sample.name for sample in watched.samples() if sample.name.startswith("rowcall_")}
     assert set(re.findall(r"rowcall_\w+", rules)) <= served
     assert set(re.findall(r"rowcall_\w+", manual)) == served

@@ -40,10 +40,10 @@ STATES = tuple(_MEANINGS)
 
 
 class Status(BaseModel, arbitrary_types_allowed=True):
-    """Where a job stands. docs/inspecting.md explains each part."""
+    """Where a job stands, as `rowcall status --json` prints it."""
 
     output: str
-    state: str = "new"
+    state: str = "new"  # one of `STATES`
     run: Heartbeat | None = None  # one that has not ended
     results: Summary | None = None  # of the last run that ended
     held_back: bool = False  # they are in `partial`, and the published files are older
