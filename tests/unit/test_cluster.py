@@ -200,4 +200,4 @@ def test_a_schedule_that_cannot_be_kept_is_refused_with_an_example(schedule):
 def test_the_protocol_changes_with_the_columns_that_travel():
     """If this fails, workers of the last version would misread them: raise PROTOCOL."""
     travelling = repr([ShardTask._fields, Row._fields, Record._fields, CodeDigest._fields])
-    assert (PROTOCOL, zlib.crc32(travelling.encode())) == (3, 1141501397)
+    assert (PROTOCOL, zlib.crc32(travelling.encode())) == (4, 819873567)

@@ -47,8 +47,6 @@ class ProbeBackend(LocalBackend):
             )
         elif has_workers:
             notes.append("This machine sent it. Workers have their own credentials and network.")
-        if self._job.split and self.checks[0].row is not None:
-            notes.append("Only one part of the row was sent.")
         refused = any(check.refusal for check in self.checks)
         return Probe(outcome="refused" if refused else "answered", checks=self.checks, notes=notes)
 
@@ -93,6 +91,8 @@ class ProbeBackend(LocalBackend):
                     cost = RowCost(usage=probe.unrecorded)
                     await recorder.record(row, "pending", cost, AnswerDetails())
         own = self.checks[0]
+        if row and row.divisible and own.row is not None:
+            self._notes.append("Only one part of the row was sent.")
         if self._job.mode == "batch" and not (own.refusal or context.stop):
             own.refusal = await batch_refusal(self._job.model)
 

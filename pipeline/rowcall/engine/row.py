@@ -36,6 +36,7 @@ class Row(NamedTuple):
     context: bytes | None = None  # its own system text and turns: see `RowContext`
     steps: Sequence[str] = ()  # replies and tools' results from an earlier run, as JSON
     stored: bytes | None = None  # a record whose answer is only to be checked again
+    divisible: bool = False  # its strategy asks it in smaller parts if it proves too large
 
     def name(self, repeat: int | None) -> str:
         """How a message names it, given the job's `repeat`."""
@@ -68,6 +69,7 @@ _TYPES = [
     pa.large_binary(),
     pa.list_(pa.large_string()),
     pa.large_binary(),
+    pa.bool_(),
 ]
 _SCHEMA = pa.schema(zip(Row._fields, _TYPES, strict=True))
 
@@ -82,6 +84,6 @@ def rows_to_table(rows: Sequence[Row]) -> pa.Table:
 def rows_from_table(table: pa.Table) -> list[Row]:
     """The rows of a table that this release or an earlier one wrote."""
     columns = (column.to_pylist() for column in conform(table, _SCHEMA).columns)
-    *plain, files, contexts, steps, stored = columns
+    *plain, files, contexts, steps, stored, divisible = columns
     refs = ([FileRef(**file) for file in row] for row in files)
-    return list(map(Row, *plain, refs, contexts, (each or () for each in steps), stored))
+    return list(map(Row, *plain, refs, contexts, (each or () for each in steps), stored, divisible))

@@ -6,24 +6,13 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from rowcall.errors import JobError, Kind
-from rowcall.providers import says_too_long
+from rowcall.errors import JobError
 from rowcall.schema import Shape
 
 _SECOND_JOB = (
     "For one verdict or summary of a document, collect lists here, and read them in a second job "
     "that has this job's file as its `input`."
 )
-
-
-def is_too_large(kind: str | None, status: int | None, message: str, reply: str | None) -> bool:
-    """Whether a part's failure is one that smaller parts mend, and so no reason to pause a job.
-
-    A reply that is cut off before its first word has more likely run out of tokens to think with.
-    """
-    if kind == Kind.REJECTED:
-        return says_too_long(status, message)
-    return kind == Kind.TRUNCATED and bool(reply)
 
 
 class Split(BaseModel):

@@ -20,8 +20,7 @@ from rowcall.engine.attachments import stand_ins
 from rowcall.engine.row import Row
 from rowcall.errors import Failure, Kind, Paused, ReasonCode, Throttled
 from rowcall.flow.attribution import LONG_RUN
-from rowcall.job.split import is_too_large
-from rowcall.providers import Reply, Request
+from rowcall.providers import Reply, Request, says_too_long
 from rowcall.providers.batch import Batch, BatchApi, ResultLine
 from rowcall.providers.exchange import Declined
 from rowcall.storage.journal import MemoryJournal
@@ -109,7 +108,7 @@ class _Collector:
                     if outcome.status == "pending":
                         unfinished.append(_for_next_round(entry, arrivals, outcome))
                     elif outcome.failure and not entry.row.failed_before:
-                        failed_anew += not (state.job.split and outcome.too_large)
+                        failed_anew += not (entry.row.divisible and outcome.too_large)
             await state.seal(f"batch-{name}-{part:04}", journal.records, failed_anew)
             state.waiting.update(name, unfinished)
 
@@ -120,12 +119,6 @@ class _Collector:
             return Outcome("pending", AnswerDetails(), steps=entry.row.steps)
         routes = self.client.routes.all
         return await answer_row(entry.row, routes, DeferringSender(), recorder, arrivals, stand_ins)
-
-    def _is_split_again(self, error: Failure) -> bool:
-        """Whether it is a part that is too long, which pauses no job however many are."""
-        blames_row = isinstance(error, Declined) and error.hint == "row"
-        too_long = is_too_large(error.kind, error.status, str(error), None)
-        return bool(self.state.job.split and blames_row and too_long)
 
     def _arrivals(self, group: list[BatchRow]) -> list[list[Arrival]]:
         """For each row of a group, what its lines have brought."""
@@ -155,7 +148,7 @@ class _Collector:
         if isinstance(outcome, Reply):
             self.state.tally.usage.add(outcome.usage)
             return Arrival(step, outcome)
-        if self._is_split_again(outcome):
+        if entry.row.divisible and _is_too_long(outcome):  # however many are, the job goes on
             return Arrival(step, outcome)
         if isinstance(outcome, Declined) and (paused := _pause_for(outcome, entry.row, self.batch)):
             if self.submitted.job == self.state.public:
@@ -172,6 +165,11 @@ def _for_next_round(entry: BatchRow, arrivals: list[Arrival], outcome: Outcome) 
         return BatchRow(row, entry.troubles, entry.alone)
     troubled = any(arrival.step is None for arrival in arrivals)
     return BatchRow(row, entry.troubles + 1 if troubled else 0, entry.alone)
+
+
+def _is_too_long(error: Failure) -> bool:
+    blames_row = isinstance(error, Declined) and error.hint == "row"
+    return blames_row and error.kind is Kind.REJECTED and says_too_long(error.status, str(error))
 
 
 def _pause_for(error: Declined, row: Row, batch: Batch) -> Paused | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 # Workers and coordinators of any versions work together while this is the same. It covers the
 # task, the rosters and reports, and the columns of shards and records. A report may gain a field.
-PROTOCOL = 3
+PROTOCOL = 4
 SHARD_TASK = "rowcall.shard"
 KEY_PREFIX = "rowcall:"  # of all keys in Redis, Celery's too, so that one ACL rule covers them
 UNFED_PER_WORKER = 2  # of a job's shards: one that it is sending, and the next at hand

@@ -20,8 +20,7 @@ from rowcall.engine.attachments import load
 from rowcall.engine.row import FileRef, Row
 from rowcall.errors import Failure, Kind
 from rowcall.flow import Stopped
-from rowcall.job.split import is_too_large
-from rowcall.providers import Attachment, Message, Model, Reply, Request, Usage
+from rowcall.providers import Attachment, Message, Model, Reply, Request, Usage, says_too_long
 from rowcall.storage import Status
 
 Load = Callable[[Sequence[FileRef]], Awaitable[Sequence[Attachment]]]
@@ -75,11 +74,16 @@ class Outcome(NamedTuple):
 
     @property
     def too_large(self) -> bool:
-        """Whether the row failed for its size. Under `split`, its halves are then asked."""
+        """Whether the row failed for its size, which smaller parts would mend.
+
+        A reply that is cut off before its first word has more likely used its tokens to think.
+        """
         if (failure := self.failure) is None:
             return False
-        text = self.details.reply.text if self.details.reply else None
-        return is_too_large(failure.kind, failure.status, str(failure), text)
+        if failure.kind is Kind.REJECTED:
+            return says_too_long(failure.status, str(failure))
+        reply = self.details.reply
+        return failure.kind is Kind.TRUNCATED and bool(reply and reply.text)
 
 
 async def answer_row(

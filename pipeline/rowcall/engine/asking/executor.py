@@ -163,8 +163,8 @@ class Executor:
         try:
             outcome = await answer_row(row, self.routes.all, sender, recorder)
         finally:
-            is_split_again = self._job.split and outcome and outcome.too_large
-            sender.finish(None if is_split_again else outcome)  # which is then no failure
+            is_divided = row.divisible and outcome and outcome.too_large
+            sender.finish(None if is_divided else outcome)  # which is then no failure
             if earmark:
                 earmark.release()
         if outcome.status == "pending":

@@ -135,7 +135,10 @@ class Rounds:
 
         def rows_of(flags: np.ndarray) -> list[Row]:
             rows = PlanChunk(parts.rendered, states, flags, self._context.number, None).rows()
-            return [row._replace(key_hash=self._documents[row.number].key_hash) for row in rows]
+            return [
+                row._replace(key_hash=self._documents[row.number].key_hash, divisible=True)
+                for row in rows
+            ]
 
         records = stored_records(self._ledger, ids[stale])
         pairs = zip(rows_of(stale), records, strict=True)
