@@ -17,6 +17,8 @@ from rowcall.testing import FakeModel, failure
         ({"extra_body": {"service_tier": "flex"}}, {}, 900),
         ({"service_tier": "flex"}, {}, 900),
         ({"service_tier": "flex", "effort": "high"}, {"rpm": 6000}, 1599),
+        ({"service_tier": "flex"}, {"timeout": 60}, 900),
+        ({"service_tier": "flex"}, {"timeout": 7200}, 7200),
         ({"max_tokens": 128_000}, {}, 3600),
     ],
 )

@@ -9,11 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field
 from rowcall.providers import Model, effective_settings
 
 _SLOW_TOKENS_PER_S = 20  # a large model on a busy day
-_FLEX_QUEUE_S = 780.0  # on top of the time to answer, which makes the 900 s that OpenAI advises
+_FLEX_QUEUE_S = 780.0  # on top of the time to answer
+_SHORTEST_FLEX_TIMEOUT_S = 900.0  # as OpenAI advises
 _LONGEST_DEFAULT_TIMEOUT_S = 3600.0
-_EMBEDDING_REQUESTS = (
-    32  # in flight; each reply takes megabytes, and more could not be read in time
-)
+_EMBEDDING_REQUESTS = 32  # in flight; each reply takes megabytes to read
 
 
 class Limits(BaseModel):
@@ -42,14 +41,16 @@ class Limits(BaseModel):
     )
 
     def fitted_to(self, model: Model) -> Self:
-        """These limits, with defaults that suit `model`. What the user gave is kept.
+        """These limits, with defaults that suit `model`.
 
-        The `timeout` lets it fill its output cap, as a reply that is abandoned is still billed.
+        A reply that is abandoned is still billed. So the default `timeout` lets the model fill its
+        output cap, and even the user's own is never too short for the flex tier's queue.
         """
         if model.embeds:
             return self.model_copy(update={"concurrency": self.concurrency or _EMBEDDING_REQUESTS})
         if "timeout" in self.model_fields_set:
-            return self
+            least_s = _SHORTEST_FLEX_TIMEOUT_S if model.tier == "flex" else 0
+            return self.model_copy(update={"timeout": max(self.timeout, least_s)})
         needed_s = self.timeout
         if type(cap := effective_settings(model).get("max_tokens")) is int:
             needed_s = max(needed_s, round(cap / _SLOW_TOKENS_PER_S))
