@@ -296,3 +296,19 @@ def test_a_mistake_is_refused_before_anything_is_sent(topics, pool, settings, me
 def test_a_single_call_has_no_pool():
     with pytest.raises(JobError, match="a single call"):
         rowcall.Agent(FakeModel(), examples={"from": "pool.csv", "nearest": 1})
+
+
+@pytest.mark.parametrize("pattern", ["", "/*.csv"])
+def test_a_pool_in_the_inputs_folder_is_no_input(topics, pattern):
+    (data := topics.folder / "data").mkdir()
+    (data / "rows.csv").write_text(f"id,text\n0,{RAIN}\n1,{PASTA}\n")
+    (topics.folder / "pool.csv").rename(data / "pool.csv")
+    topics.edit(input=f"data{pattern}", examples={"from": "data/pool.csv", "nearest": 1})
+    assert topics.run() == {RAIN: [SNOW], PASTA: [RICE]}
+
+
+def test_a_pool_that_is_the_whole_input_is_asked(topics):
+    (data := topics.folder / "data").mkdir()
+    (data / "rows.csv").write_text(f"id,text,topic\n0,{RAIN},weather\n1,{SNOW},weather\n")
+    topics.edit(input="data", examples={"from": "data", "nearest": 1})
+    assert topics.run() == {RAIN: [SNOW], SNOW: [RAIN]}

@@ -20,13 +20,14 @@ def list_input(
     *,
     reading: ReadSettings | None = None,
     wanted: Iterable[str] = (),
-    leaving_out: Location | None = None,
+    leaving_out: Iterable[str] = (),
 ) -> Listing:
     """List an input, leaving out what lies in `output`. Raises JobError if there is none.
 
     `wanted` are the columns that the job names. They tell which row is the header and which sheet
     has the table, and a column that differs from one only in spelling takes its name.
-    `leaving_out` is a file of the job's own that a folder or a glob would otherwise take in.
+    `leaving_out` are the job's other tables, which a folder or a glob would otherwise take in.
+    One that is the whole input stays.
     """
     reading, wanted = reading or ReadSettings(), list(wanted)
     if database_kind(where.url):
@@ -41,8 +42,9 @@ def list_input(
         )
     if table := table_of_metadata(where):
         return _lake_listing(where, table, output, wanted)
+    others = [table for table in map(Location, leaving_out) if not table.holds(where)]
     try:  # the search for files looks for a table first, so other inputs pay for no second look
-        return FileListing(where, output, reading, wanted, leaving_out)
+        return FileListing(where, output, reading, wanted, others)
     except LakeTableFound as found:
         if (table := found.table_at(where)) is None:
             raise

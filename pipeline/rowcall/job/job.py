@@ -184,6 +184,12 @@ class Job(ProbabilitySettings):
         return [self.cascade.text] if self.cascade and self.cascade.text else []
 
     @property
+    def other_tables(self) -> list[str]:
+        """The tables that it reads beside its input: its corrections, and its pool of examples."""
+        pool = self.nearest_examples.file if self.nearest_examples else None
+        return [table for table in (self.corrections, pool) if table]
+
+    @property
     def sends_text(self) -> bool:
         """Whether its requests show the column `text`, which then stands for a folder's file."""
         return TEXT_COLUMN in map(folded, [*self.template.variables, *self.conversation_names])

@@ -59,7 +59,7 @@ class JobInput:
             self._ledger.output,
             reading=job.read,
             wanted=job.named_columns,
-            leaving_out=Location(job.corrections) if job.corrections else None,
+            leaving_out=job.other_tables,
         )
         self._check(self._listing)
         self._asked_for = None if sample else partitions

@@ -48,7 +48,7 @@ def find_files(
     output: Location,
     chosen: str | None,
     wanted: Collection[str],
-    leaving_out: Location | None = None,
+    leaving_out: Sequence[Location] = (),
 ) -> FoundFiles:
     """List the files that a path, folder or glob stands for. `chosen` is `read.format`."""
     info = where.info()
@@ -151,13 +151,15 @@ def _without_duplicates(files: list[InputFile]) -> list[InputFile]:
 
 
 def _files(
-    folder: Location, pattern: Sequence[str], output: Location, leaving_out: Location | None
+    folder: Location, pattern: Sequence[str], output: Location, leaving_out: Sequence[Location]
 ) -> list[InputFile]:
     refuse_table_around(folder)
     entries = walk(folder, pattern, output)
     refuse_tables_below(folder, (entry.name for entry in entries))
     files = [_file(folder, entry) for entry in entries]
-    return [f for f in files if not leaving_out.holds(f.location)] if leaving_out else files
+    for own in leaving_out:
+        files = [file for file in files if not own.holds(file.location)]
+    return files
 
 
 def _file(folder: Location, entry: DirectoryEntry) -> InputFile:

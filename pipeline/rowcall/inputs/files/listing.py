@@ -25,7 +25,7 @@ class FileListing:
         output: Location,
         settings: ReadSettings,
         wanted: Sequence[str],
-        leaving_out: Location | None = None,
+        leaving_out: Sequence[Location] = (),
     ) -> None:
         self.where, self._output, self._settings, self._wanted = where, output, settings, wanted
         self._leaving_out = leaving_out
