@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,6 +17,7 @@ from rowcall.engine.planning.estimate import Estimate
 from rowcall.engine.probing.result import Probe
 from rowcall.engine.run import Run
 from rowcall.inputs import Listing, folded
+from rowcall.inputs.interruption import read_in_thread
 from rowcall.job import Job, JobFile
 from rowcall.job.chain import upstream_jobs
 from rowcall.storage import Location
@@ -86,7 +86,7 @@ class Chain:
     async def probe(self, name: str | None) -> list[Probe]:
         """Probe each job in turn, on the results that the one before would publish by then."""
         if self.upstream:
-            await asyncio.to_thread(self.plan, name)  # which checks every job before any is paid
+            await read_in_thread(self.plan, name)  # which checks every job before any is paid
         probes: list[Probe] = []
         listing, waits = None, False
 
@@ -101,7 +101,7 @@ class Chain:
                 folder = Location.of(Path(scratch, str(place)))
                 with file.locating():
                     probes.append(await probe(job, None))
-                    left = await asyncio.to_thread(self._plan, job, None, listing, folder)
+                    left = await read_in_thread(self._plan, job, None, listing, folder)
                 waits = waits or left.to_send > 0
                 listing = UpstreamResults(runner.foreseen_in(folder), self.jobs[place + 1])
             return [*probes, await probe(self.job, name)]

@@ -36,6 +36,7 @@ from rowcall.engine.run import Run
 from rowcall.engine.strategy import Strategy
 from rowcall.errors import JobError, ReasonCode, RowcallError
 from rowcall.inputs import Listing
+from rowcall.inputs.interruption import read_in_thread
 from rowcall.job import Job
 from rowcall.storage import Busy, Ledger, Location, lock_output, unwritable
 from rowcall.storage.layout import PARTIAL, SAMPLE
@@ -208,7 +209,7 @@ async def probe(
 
     published = PublishedFiles(Location(job.output), name)
     job = await asyncio.to_thread(_as_served, job, published)
-    job_input = await asyncio.to_thread(JobInput, job, published, upstream=upstream)
+    job_input = await read_in_thread(JobInput, job, published, upstream=upstream)
     strategy = strategy_for(job, published)
     await asyncio.to_thread(check, job_input, strategy, backends_for(job, cluster)[0], job)
     drafting: list[Job] = []

@@ -8,7 +8,7 @@ import struct
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import psutil
 import pyarrow as pa
@@ -19,6 +19,7 @@ from rowcall.storage import Location
 from tests.support.inputs import opened, own_rows_of, refusal, rows_of
 
 ALL = "SELECT * FROM t"
+ENDLESS = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) AS text FROM n"
 
 
 @pytest.fixture
@@ -157,8 +158,7 @@ def test_a_job_finds_the_file_beside_it_and_pays_for_new_rows_only(job, provider
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_slow_query_ends_with_the_run_that_is_stopped(job, url, path, database, number):
-    endless = "WITH n(i) AS (SELECT 1 UNION ALL SELECT i FROM n) SELECT max(i) AS text FROM n"
-    job.edit(input=url, read={"query": endless})
+    job.edit(input=url, read={"query": ENDLESS})
     run = job.start()
     process = psutil.Process(run.pid)
     run.until(lambda: any(file.path == str(path) for file in process.open_files()), "the file")
@@ -166,3 +166,18 @@ def test_a_slow_query_ends_with_the_run_that_is_stopped(job, url, path, database
     run.until(lambda: process.cpu_times().user > started + 0.3, "the query")
     run.signal(number)
     run.exits(128 + number)
+
+
+def test_ctrl_c_in_python_does_not_wait_for_a_slow_query(tmp_path, url, path, database):
+    job = {"input": url, "read": {"query": ENDLESS}, "output": str(tmp_path / "out")}
+    job |= {"model": "ollama/any", "api": "chat", "prompt": "{{ text }}"}
+    process = psutil.Popen([sys.executable, "-c", f"import rowcall; rowcall.run({job})"])
+    try:
+        while not any(file.path == str(path) for file in process.open_files()):
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(30) == -signal.SIGINT
+    finally:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()

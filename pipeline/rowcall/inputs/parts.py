@@ -20,6 +20,7 @@ from rowcall.errors import JobError, ReasonCode
 from rowcall.inputs.column_names import ColumnRenamer
 from rowcall.inputs.errors import check_size, read_errors
 from rowcall.inputs.files.finding import InputFile
+from rowcall.inputs.interruption import raise_if_cancelled
 from rowcall.inputs.tables.stored import ROW_FAULT, edit_rows, fields_of, write_tables
 from rowcall.storage.file_info import FileInfo
 from rowcall.storage.parquet import open_parquet, read_parquet
@@ -188,6 +189,7 @@ class PartWriter:
         self._parts.append(part)
 
     def add_table(self, table: pa.Table) -> None:
+        raise_if_cancelled()
         if self._held and not table.schema.equals(self._held[0].schema, check_metadata=True):
             self._flush()
         self._held.append(table)

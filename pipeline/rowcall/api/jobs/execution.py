@@ -20,6 +20,7 @@ from rowcall.engine.planning.retry import Retry
 from rowcall.engine.progress import Progress
 from rowcall.engine.run import Run
 from rowcall.errors import JobError, ReasonCode
+from rowcall.inputs.interruption import read_in_thread
 from rowcall.job import Job
 from rowcall.report.progress import ProgressDisplay
 
@@ -42,10 +43,17 @@ async def prepare_run(
 ) -> Run:
     """A run that has been checked against its input, and has sent nothing. Raises JobError."""
     _check_sample(sample)
-    prepare = partial(runner.prepare, name=name, sample=sample, retry=retry, cluster=cluster)
     with naming_setting():
-        return await asyncio.to_thread(
-            prepare, job, allow_code=True, new_budget=new_budget, overridden=overridden
+        return await read_in_thread(
+            runner.prepare,
+            job,
+            name=name,
+            sample=sample,
+            retry=retry,
+            cluster=cluster,
+            allow_code=True,
+            new_budget=new_budget,
+            overridden=overridden,
         )
 
 
@@ -91,7 +99,7 @@ async def execute_upstream(
     results: dict[str, Results] = {}
     while True:
         with naming_setting():
-            prepared = await asyncio.to_thread(next, runs, None)
+            prepared = await read_in_thread(next, runs, None)
         if prepared is None:
             return results
         file, run = prepared

@@ -27,6 +27,7 @@ from rowcall.inputs.column_names import ColumnRenamer
 from rowcall.inputs.databases.address import PostgresAddress
 from rowcall.inputs.databases.cells import Cells, small_tables, stored_table
 from rowcall.inputs.errors import MAX_NESTING, Unreadable
+from rowcall.inputs.interruption import raise_if_cancelled
 from rowcall.inputs.tables.inference import nested_too_deeply
 from rowcall.inputs.tables.json_text import BadValue
 
@@ -78,12 +79,8 @@ class Postgres:
         ):
             tables = _tables(cursor, query, rename)
             try:
-                while (table := _awaited(thread.submit(next, tables, None))) is not None:
+                while (table := _awaited(thread.submit(next, tables, None), cursor)) is not None:
                     yield table
-            except KeyboardInterrupt:
-                with suppress(Error):
-                    cursor.adbc_cancel()
-                raise
             except (Error, OSError) as error:
                 raise self._refusal(error, "Check `read.query`, which may only read.") from None
 
@@ -123,10 +120,17 @@ def _connect(address: PostgresAddress) -> Connection:
     return connection
 
 
-def _awaited(work: Future[pa.Table | None]) -> pa.Table | None:
-    # Native libraries install handlers under which Ctrl-C does not end a wait that has no timeout.
-    while not work.done():
-        wait([work], timeout=0.1)
+def _awaited(work: Future[pa.Table | None], cursor: Cursor) -> pa.Table | None:
+    """The work's result. Ctrl-C cancels its query, also one that has yet to start."""
+    try:
+        # Native libraries install handlers under which Ctrl-C does not end a wait with no timeout.
+        while not wait([work], timeout=0.1).done:
+            raise_if_cancelled()
+    finally:
+        while not work.done():
+            with suppress(Error):
+                cursor.adbc_cancel()
+            wait([work], timeout=0.1)
     return work.result()
 
 

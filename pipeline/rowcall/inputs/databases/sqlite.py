@@ -16,6 +16,7 @@ from rowcall.errors import JobError
 from rowcall.inputs.column_names import ColumnRenamer
 from rowcall.inputs.databases.address import sqlite_path
 from rowcall.inputs.errors import Unreadable
+from rowcall.inputs.interruption import raise_if_cancelled
 from rowcall.inputs.tables.json_text import BadValue
 from rowcall.inputs.tables.stored import in_blocks, table_of
 from rowcall.storage.location import Location
@@ -79,7 +80,7 @@ class Sqlite:
             with closing(sqlite3.connect(uri, _BUSY_TIMEOUT_SECONDS, uri=True)) as connection:
                 connection.text_factory = _text
                 # Ctrl-C is noticed only while Python code runs, so a slow query must call some.
-                connection.set_progress_handler(lambda: None, _STEPS_BETWEEN_SIGNAL_CHECKS)
+                connection.set_progress_handler(raise_if_cancelled, _STEPS_BETWEEN_SIGNAL_CHECKS)
                 yield connection
         except sqlite3.Error as error:
             if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_INTERRUPT:
