@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 import psutil
+import pydantic
 import pytest
 
 import rowcall
@@ -24,9 +25,9 @@ def ports(vendor):
     return {each.laddr.port for each in connections if each.raddr and each.raddr.port == server}
 
 
-def wait_until(condition):
-    """For less time than an idle connection takes to close by itself."""
-    deadline = time.monotonic() + 3
+def wait_until(condition, seconds=3):
+    """By default, for less time than an idle connection takes to close by itself."""
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -45,17 +46,58 @@ def test_one_connection_serves_every_thread_and_loop(vendor):
     assert agent.ask("SAY Again").text == "Again"
 
 
-def test_a_dropped_agent_leaves_no_connection_and_no_thread(vendor):
+def test_dropped_agents_pass_one_connection_on_and_leave_no_thread(vendor):
     rowcall.Agent(vendor.model()).ask("Hi")
-    threads = threading.active_count()
+    first, threads = ports(vendor), threading.active_count()
     gc.disable()
     try:
         for _ in range(20):
             rowcall.Agent(vendor.model()).ask("Hi")
-            list(rowcall.Agent(vendor.model()).stream("Hi"))
-        wait_until(lambda: not ports(vendor) and threading.active_count() <= threads)
+        assert (len(first), ports(vendor)) == (1, first)
+        for seed in range(20):
+            list(rowcall.Agent(vendor.model(), seed=seed).stream("Hi"))
+        wait_until(lambda: len(ports(vendor)) <= 4 and threading.active_count() <= threads)
     finally:
         gc.enable()
+    wait_until(lambda: not ports(vendor), seconds=15)
+
+
+def test_closing_an_agent_leaves_the_connection_to_another_that_uses_it(vendor):
+    with rowcall.Agent(vendor.model()) as other:
+        with rowcall.Agent(vendor.model()) as agent:
+            agent.ask("Hi")
+            other.ask("Hi")
+            first = ports(vendor)
+        other.ask("Hi")
+        assert (len(first), ports(vendor)) == (1, first)
+    wait_until(lambda: not ports(vendor))
+
+
+def test_a_new_agent_reads_its_key_and_headers_again(vendor, monkeypatch):
+    settings = {"api_key_env": "MY_KEY", "extra_headers": {"team": {"env": "MY_TEAM"}}}
+    for key, team in [("sk-old", "red"), ("sk-new", "red"), ("sk-new", "blue")]:
+        monkeypatch.setenv("MY_KEY", key)
+        monkeypatch.setenv("MY_TEAM", team)
+        rowcall.Agent(vendor.model(), **settings).ask("Hi")
+        headers = vendor.requests[-1].headers
+        assert (headers["authorization"], headers["team"]) == (f"Bearer {key}", team)
+    for key in ("sk-one", "sk-two"):
+        rowcall.Agent(vendor.model(), api_key=key).ask("Hi")
+        assert vendor.requests[-1].headers["authorization"] == f"Bearer {key}"
+
+
+def test_a_change_to_one_agents_mapping_reaches_no_other_agent(vendor):
+    body = {"metadata": {"team": "red"}}
+    rowcall.Agent(vendor.model() | {"extra_body": body})
+    body["metadata"]["team"] = "blue"
+    rowcall.Agent(vendor.model() | {"extra_body": {"metadata": {"team": "red"}}}).ask("Hi")
+    assert vendor.requests[-1].body["metadata"] == {"team": "red"}
+
+
+def test_pydantic_models_of_one_name_are_told_apart(vendor):
+    for field in ("a", "b"):
+        kind = pydantic.create_model("Kind", **{field: (int, 0)})
+        assert type(rowcall.Agent(vendor.model(), schema=kind).ask("SAY {}").value) is kind
 
 
 def test_overrides_do_not_pile_up_connections(vendor):

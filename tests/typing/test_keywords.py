@@ -11,7 +11,7 @@ import pytest
 import rowcall
 from rowcall import testing
 from rowcall.api import keywords
-from rowcall.api.calls.call import CallSettings
+from rowcall.api.calls.checking import CallSettings
 from rowcall.job import Job
 from rowcall.providers import Model
 

@@ -21,6 +21,7 @@ S = TypeVar("S", bound=BaseModel)
 
 TEXT = "text"  # the column that a plain prompt, or a plain list of rows, stands for
 
+_JOB_SETTINGS = frozenset(settings_in(Job))
 _ANSWER_FORMS = ("fields", "schema", "questions")
 # Mappings that a change is laid over, key by key. An answer's shape is only ever replaced whole.
 _MERGED = (
@@ -41,8 +42,7 @@ def merged(settings: Mapping[str, Any], changes: Mapping[str, Any]) -> Settings:
 
     A model's own settings, such as `temperature`, may stand among the changes.
     """
-    inner = ModelKeywords.__annotations__.keys()
-    outer = set(settings_in(Job))
+    inner, outer = ModelKeywords.__annotations__.keys(), _JOB_SETTINGS
     for name in changes:
         if name not in outer and name not in inner:
             remedy = suggest_setting(name, sorted(outer.union(inner)))

@@ -6,11 +6,12 @@ import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
+from dataclasses import fields
 from typing import Any
 
-from rowcall.providers import Message, Reply, Request
+from rowcall.providers import Message, Reply, Request, Usage
 
+_USAGE = [field.name for field in fields(Usage)]
 _current: ContextVar[str | None] = ContextVar("conversation_id", default=None)
 
 
@@ -68,7 +69,7 @@ class Transcript:
         self._turns.append(
             _turn(Message("assistant", reply.text, calls=reply.calls))
             | {"model": reply.model, "stop": reply.stop, "seconds": round(seconds, 3)}
-            | asdict(reply.usage)
+            | {name: getattr(reply.usage, name) for name in _USAGE}
             | _given(remarks)
         )
 

@@ -82,7 +82,7 @@ def chat(
     Type /help for the commands. A turn that fails or is interrupted is dropped.
     """
 
-    from rowcall.api.calls.call import CallSettings
+    from rowcall.api.calls.checking import CallSettings
     from rowcall.api.calls.terminal import chat as talk
     from rowcall.api.settings import build, merged
     from rowcall.job.file import apply_override

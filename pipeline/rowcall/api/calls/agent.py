@@ -10,11 +10,12 @@ from typing import Any, Self, Unpack
 
 from rowcall.api.blocking import wait
 from rowcall.api.calls.answer import Answer
-from rowcall.api.calls.call import Attachments, Call, CallSettings, CheckedSettings, Memory
+from rowcall.api.calls.call import Attachments, Call, Memory
 from rowcall.api.calls.channels import ChannelPool
+from rowcall.api.calls.checking import AgentSettings, CheckedSettings, validated
 from rowcall.api.calls.stream import EventStream
 from rowcall.api.keywords import AgentKeywords, CallKeywords, ModelLike, with_settings_help
-from rowcall.api.settings import Settings, build, merged, naming_setting
+from rowcall.api.settings import Settings, merged
 from rowcall.askers.transcript import new_conversation_id
 from rowcall.errors import JobError
 from rowcall.providers import Message
@@ -23,20 +24,14 @@ _CACHED_OVERRIDES = 16
 _remembering = threading.Lock()  # calls on several threads may end together
 
 
-class _AgentSettings(CallSettings):
-    """An agent's own settings. Its questions or fields may come with each call."""
-
-    def _awaits_shape(self) -> bool:
-        return self.requested_shape is None
-
-
 @with_settings_help(AgentKeywords)
 class Agent:
     """A model with its settings, to ask one prompt at a time or to pass to `rowcall.map`.
 
     It keeps its connections and any embedded model between calls, and its calls share its
     `limits`. Any thread, event loop or forked child may use it, and it can be copied and pickled.
-    `close`, the end of a `with` block, or dropping the agent releases what it holds.
+    `close`, the end of a `with` block, or dropping the agent releases what it holds. Agents of
+    one model share connections, so making an agent for each call costs little.
 
     Args:
         model: "provider/name", a mapping of a model's settings, or a `testing.FakeModel`.
@@ -66,9 +61,7 @@ class Agent:
         **settings: Unpack[AgentKeywords],
     ) -> None:
         values = merged({"model": model}, settings)
-        checked = build(_AgentSettings, values | {"conversation_id": conversation_id})
-        with naming_setting():
-            checked.load_code()
+        checked = validated(AgentSettings, values | {"conversation_id": conversation_id})
         if memory and checked.model.decides:
             raise JobError(
                 f"memory: {checked.model.name} is a decision model, which holds no conversation."
@@ -153,7 +146,8 @@ class Agent:
     def close(self) -> None:
         """Close its connections and unload any embedded model, once the requests in flight end.
 
-        It keeps its settings and memory, and a later call opens what it needs again.
+        Connections that another agent uses stay open. It keeps its settings and memory, and a
+        later call opens what it needs again.
         """
         wait(self.aclose(), shared=True)
 

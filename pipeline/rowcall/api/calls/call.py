@@ -10,8 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import Field
-
 from rowcall import providers
 from rowcall.api.calls.answer import (
     Answer,
@@ -26,50 +24,20 @@ from rowcall.api.calls.answer import (
     Unanswered,
 )
 from rowcall.api.calls.channels import BrokenStream, ChannelPool
-from rowcall.api.settings import TEXT, Settings, build, naming_setting
+from rowcall.api.calls.checking import CallSettings, CheckedSettings
+from rowcall.api.settings import TEXT, naming_setting
 from rowcall.askers import AnswerDetails, Asker, Dialogue
 from rowcall.askers.chat import with_earlier_tools
 from rowcall.askers.row_context import NO_CONTEXT, RowContext
-from rowcall.askers.tools import Tool
 from rowcall.engine.asking.driver import ModelRoute, answer_row
 from rowcall.engine.asking.recorder import NullRecorder
 from rowcall.engine.attachments import attachment_from
 from rowcall.engine.row import Row
 from rowcall.errors import Failure, JobError
-from rowcall.flow import Limits
-from rowcall.job import ProbabilitySettings
 from rowcall.providers import Attachment, Chunk, Message, Model, Reply, Request, Usage
 
 Attachable = Attachment | Path | str | bytes
 Attachments = Attachable | Sequence[Attachable] | None
-
-
-class CallSettings(ProbabilitySettings):
-    """The settings that a single call can have."""
-
-    limits: Limits = Limits()
-    conversation_id: str | None = Field(None, min_length=1)
-
-    def _conversation_id(self) -> str | None:
-        return self.conversation_id
-
-
-class CheckedSettings:
-    """Settings that were validated once, for any number of calls. Making one raises JobError."""
-
-    def __init__(self, settings: Settings) -> None:
-        given = build(CallSettings, settings)
-        with naming_setting():
-            given.validated_columns([TEXT])
-            given.load_code()
-        # Reading a function's signature takes longer than a request, so it too is done once.
-        tools = [
-            Tool(each) if callable(each) and not isinstance(each, Tool) else each
-            for each in given.tools
-        ]
-        self.given = given = given.model_copy(update={"tools": tools}) if tools else given
-        # With what the models' servers say that they can do. None while that is not known.
-        self.served = None if given.asks_capabilities else given
 
 
 class Memory(NamedTuple):

@@ -15,10 +15,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from random import SystemRandom
 from typing import Any, NamedTuple
 
 from rowcall import providers
 from rowcall.api.blocking import on_shared_loop, shared_loop
+from rowcall.api.calls.endpoints import open_endpoints
 from rowcall.errors import Failure, Paused, ReasonCode
 from rowcall.flow import Channel, Limits, Stopped
 from rowcall.providers import Chunk, Endpoint, Exchange, Model, Reply, Request, Unreachable, Usage
@@ -26,6 +28,7 @@ from rowcall.providers.credentials.base import TokenServerDown
 
 _MOST_KEPT = 4  # for each agent. A call that overrides a model's setting needs another channel.
 _UNLOAD_S = 5.0
+_JITTER = SystemRandom()  # it needs no seeding, and differs between forked processes
 
 
 class BrokenStream(Failure):
@@ -90,8 +93,7 @@ class _KeptChannel:
     """
 
     def __init__(self, route: _Route) -> None:
-        self._limits = route.limits.fitted_to(route.model)
-        self._endpoints = providers.connect(route.model, timeout_s=self._limits.timeout)
+        self._endpoints = open_endpoints(route.model, route.limits, route.api_keys)
         self._channel = self._new_channel()
         self._requests = 0  # waiting or in flight
         self._closing = False
@@ -108,12 +110,11 @@ class _KeptChannel:
             if self._closing:
                 await self.close()
 
-    async def close(self) -> None:
+    async def close(self, *, keep_endpoints: bool = False) -> None:
         self._closing = True
         if not self._requests:
             await self._channel.close()
-            for endpoint in self._endpoints:
-                await endpoint.close()
+            await self._endpoints.release(keep=keep_endpoints)
 
     async def _send_through(self, channel: Channel, request: Request, usage: Usage) -> Reply:
         """Raises Stopped only if the request never left."""
@@ -142,8 +143,10 @@ class _KeptChannel:
         await channel.close()
 
     def _new_channel(self) -> Channel:
-        alone = len(self._endpoints) == 1
-        return Channel([_CallEndpoint(each, alone=alone) for each in self._endpoints], self._limits)
+        endpoints = self._endpoints.all
+        alone = len(endpoints) == 1
+        wrapped = [_CallEndpoint(each, alone=alone) for each in endpoints]
+        return Channel(wrapped, self._endpoints.limits, random=_JITTER)
 
 
 class _CallEndpoint:
@@ -192,15 +195,18 @@ def _pools() -> dict[int, dict[_Route, _KeptChannel]]:
     return _kept.setdefault(os.getpid(), {})
 
 
-async def _close(pool_id: int) -> None:
+async def _close(pool_id: int, *, keep_endpoints: bool = False) -> None:
     for channel in _pools().pop(pool_id, {}).values():
-        await channel.close()
+        await channel.close(keep_endpoints=keep_endpoints)
 
 
 def _close_soon(pool_id: int) -> None:
-    """The garbage collector calls this, on any thread, so it cannot wait."""
+    """The garbage collector calls this, on any thread, so it cannot wait.
+
+    The endpoints stay open, as the program may be about to make the same agent again.
+    """
     if pool_id in _pools():
-        asyncio.run_coroutine_threadsafe(_close(pool_id), shared_loop())
+        asyncio.run_coroutine_threadsafe(_close(pool_id, keep_endpoints=True), shared_loop())
 
 
 async def _close_embedded() -> None:
