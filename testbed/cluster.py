@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 
@@ -52,10 +53,18 @@ class Redis:
 
     def worker(self, *flags, processes=1, **variables):
         """Start `rowcall worker` with these environment variables. None removes one."""
+        command = (ROWCALL, "worker", *self.flags, "--processes", processes, *flags)
+        return Worker(self._start(command, variables), processes)
+
+    def worker_process(self, **variables):
+        """Start the process that `rowcall worker` would, with no supervisor. This is quicker."""
+        command = (sys.executable, "-m", "rowcall_workers")
+        return Worker(self._start(command, {"CELERY_BROKER_URL": self.flags[1]} | variables))
+
+    def _start(self, command, variables):
         merged = self._rig.environment | variables
         environment = {name: str(value) for name, value in merged.items() if value is not None}
-        command = (ROWCALL, "worker", *self.flags, "--processes", processes, *flags)
-        return Worker(self._rig.start(*command, env=environment), processes)
+        return self._rig.start(*command, env=environment)
 
 
 class Worker:

@@ -1,14 +1,12 @@
 """A job in a folder of its own: its file, its input, the command and what comes out."""
 
 import json
-import sys
-from pathlib import Path
 
 import polars as pl
 
+from testbed import ROWCALL
 from testbed.fake import LABELS, answer
 
-ROWCALL = Path(sys.executable).with_name("rowcall")
 KEY_VARIABLE = "SIM_API_KEY"
 SCHEMA = {
     "type": "object",

@@ -14,18 +14,21 @@ PATIENCE_SECONDS = 90  # only a hang waits this long
 
 
 class Process:
-    """Runs in a process group of its own, with its output in files under `logs`."""
+    """Runs in a process group of its own, with its output in files under `logs`.
 
-    def __init__(self, argv, logs, **options):
+    A `fork_server` starts it sooner. Its memory is then mostly the server's, and is not measured.
+    """
+
+    def __init__(self, argv, logs, fork_server=None, **options):
         self._logs = Path(tempfile.mkdtemp(dir=logs))
         self.started_at = time.time()
-        self.peak_mb = 0.0  # sampled while somebody waits on it
+        self.peak_mb = None if fork_server else 0.0  # sampled while somebody waits on it
         with (self._logs / "out").open("w") as out, (self._logs / "err").open("w") as err:
-            self._child = subprocess.Popen(
-                [str(word) for word in argv],
-                **{"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err} | options,
-                start_new_session=True,
-            )
+            if fork_server:
+                self._child = fork_server.start(argv, out.name, err.name, **options)
+            else:
+                streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
+                self._child = subprocess.Popen(argv, **streams | options, start_new_session=True)
 
     @property
     def pid(self):
@@ -72,7 +75,8 @@ class Process:
         while not holds():
             assert time.monotonic() < deadline, f"gave up waiting for {what}:\n{self.output}"
             assert self.exit_code is None or holds(), f"ended before {what}:\n{self.output}"
-            self.measure_memory()
+            if self.peak_mb is not None:
+                self.measure_memory()
             time.sleep(0.03)
 
     def until_it_says(self, phrase):

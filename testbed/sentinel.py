@@ -67,6 +67,9 @@ class SentinelGroup:
     def worker(self, *flags, **options):
         return self.master.worker(*self.flags, *flags, **options)  # the last --broker holds
 
+    def worker_process(self):
+        return self.master.worker_process(CELERY_BROKER_URL=self.url)
+
     def stop_replicating(self):
         """From now on, the replica misses the master's writes."""
         self.replica.client.config_set("masterauth", "wrong")

@@ -1,9 +1,11 @@
+import gc
 import os
 import signal
 
 import pytest
 
 from testbed.fake import FakeProvider
+from testbed.fork_server import ForkServer
 
 pytest.register_assert_rewrite("testbed.job")
 # A shell starts a background job with Ctrl-C ignored, which the tested programs would inherit.
@@ -14,14 +16,44 @@ os.environ.update(
     AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
     NO_GCE_CHECK="true",
 )
+# Tests run side by side, and idle threads of BLAS spin on the cores that the others need.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="start every command as a shell would")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the garbage collector from going through all that the tests import, time after time."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="session")
+def fork_servers(pytestconfig):
+    """Two of them, so that one run and the next hash strings differently, as real runs do."""
+    from testbed.rig import clean_environment
+
+    count = 0 if pytestconfig.getoption("no_fork") else 2
+    servers = [ForkServer(clean_environment()) for _ in range(count)]
+    yield servers
+    for server in servers:
+        server.close()
 
 
 @pytest.fixture
-def rig(tmp_path):
+def rig(request, tmp_path, fork_servers):
     """Starts providers, jobs and programs, and stops them all when the test ends."""
     from testbed.rig import Rig  # here, so that unit tests do not wait for polars
 
-    with Rig(tmp_path) as rig:
+    no_fork = request.node.get_closest_marker("no_fork")
+    with Rig(tmp_path, () if no_fork else fork_servers) as rig:
         yield rig
 
 

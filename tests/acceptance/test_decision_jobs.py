@@ -17,7 +17,7 @@ def test_questions_give_results_probabilities_and_scores(rig, job, where):
     flags = ()
     if where == "cluster":
         redis = Redis(rig)
-        redis.worker().ready()
+        redis.worker_process().ready()
         flags = redis.flags
     with FakeProvider() as vendor:
         job.settings["model"] = vendor.model("decision")

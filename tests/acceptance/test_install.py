@@ -13,6 +13,7 @@ CHECKOUT = Path(__file__).parents[2]
 TICKETS = 36
 
 
+@pytest.mark.no_fork
 def test_init_and_run_work_from_an_installed_wheel(rig):
     """Only rowcall itself is installed afresh. Its dependencies are those of the tests."""
     uv, site = (sys.executable, "-m", "uv"), rig.folder / "site"

@@ -2,6 +2,9 @@
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
+
+pytestmark = pytest.mark.no_fork
 
 
 def test_a_million_waiting_rows_hold_no_task_or_object_each(job, provider):

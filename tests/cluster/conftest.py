@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from testbed.cluster import Redis
@@ -7,12 +5,13 @@ from testbed.rig import Rig
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    """Redis and a worker of four processes, which the tests of one file share."""
-    with Rig(tmp_path_factory.mktemp("cluster")) as rig:
+def cluster(tmp_path_factory, fork_servers):
+    """Redis and four worker processes, which the tests of one file share."""
+    with Rig(tmp_path_factory.mktemp("cluster"), fork_servers) as rig:
         redis = Redis(rig)
-        worker = redis.worker(processes=4).ready()
-        yield SimpleNamespace(redis=redis, worker=worker, flags=redis.flags)
+        for worker in [redis.worker_process() for _ in range(4)]:
+            worker.ready()
+        yield redis
 
 
 @pytest.fixture

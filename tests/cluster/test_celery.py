@@ -34,7 +34,7 @@ def users_worker(rig, url, *flags, **settings):
 
 
 def test_shards_wait_in_their_own_queue_until_its_first_worker_starts(redis, provider, job):
-    other = redis.worker().ready()
+    other = redis.worker_process().ready()
     job.load(50)
     flags = (*redis.flags, "--queue", "gpu")
     said = job.run(*flags, "--wait-for-workers", 1, exits=4).said
@@ -53,7 +53,7 @@ def test_shards_wait_in_their_own_queue_until_its_first_worker_starts(redis, pro
 
 
 def test_inspect_and_flower_show_the_job_the_shard_and_its_rows(rig, redis, provider, job):
-    worker, port = redis.worker().ready(), free_port()
+    worker, port = redis.worker_process().ready(), free_port()
     rig.environment["FLOWER_UNAUTHENTICATED_API"] = "true"
     flower = celery(rig, redis, "flower", "--address=127.0.0.1", f"--port={port}")
     flower.until_it_says("connected to redis")
@@ -92,18 +92,18 @@ def test_a_shutdown_through_celery_keeps_the_requests_in_flight(rig, redis, prov
     provider.release()
     worker.process.exits(0)
     assert provider.stats.requests == 28
-    redis.worker()
+    redis.worker_process()
     run.exits(0)
     job.verify()
     assert provider.stats.requests == 200
 
 
 def test_a_worker_without_the_key_leaves_the_shards_to_one_that_has_it(redis, provider, job):
-    unfit = redis.worker(SIM_API_KEY=None).ready()
+    unfit = redis.worker_process(SIM_API_KEY=None).ready()
     job.load(3000)
     run = job.start(*redis.flags, "--wait-for-workers", 600)
     run.until_it_says("sim_api_key is not set")
-    redis.worker()
+    redis.worker_process()
     run.exits(0)
     job.verify()
     assert provider.stats.requests == 3000
@@ -111,7 +111,7 @@ def test_a_worker_without_the_key_leaves_the_shards_to_one_that_has_it(redis, pr
 
 
 def test_a_second_job_does_not_wait_behind_a_stalled_one(rig, redis, provider, job):
-    redis.worker().ready()
+    redis.worker_process().ready()
     job.load(20_000)
     job.edit(limits={"concurrency": 4})
     stalled = provider.stall(job, *redis.flags, after=0, waiting=4)
@@ -126,7 +126,7 @@ def test_versions_work_together_if_they_speak_one_protocol(rig, redis, provider,
     metadata = rig.folder / "later" / "rowcall-99.0.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
     metadata.write_text("Metadata-Version: 2.1\nName: rowcall\nVersion: 99.0\n")
-    redis.worker(PYTHONPATH=rig.folder / "later").ready()
+    redis.worker_process(PYTHONPATH=rig.folder / "later").ready()
     (report,) = redis.client.mget(redis.names("rowcall:report:*"))
     assert json.loads(report)["version"] == "99.0"
     job.run(*redis.flags)
@@ -139,7 +139,7 @@ def test_versions_work_together_if_they_speak_one_protocol(rig, redis, provider,
     rig.start(
         sys.executable, "-c", send, env=rig.environment | {"ROWCALL_BROKER": redis.url}
     ).exits(0)
-    worker = redis.worker(ROWCALL_QUEUE="other").process  # only to wait with
+    worker = redis.worker_process(ROWCALL_QUEUE="other").process  # only to wait with
 
     def put_back():
         messages = redis.client.lrange("rowcall:rowcall", 0, -1)

@@ -6,7 +6,7 @@ from testbed.fake import Act
 
 
 def test_a_slow_or_refused_flex_request_is_bought_once(rig, redis, vendor):
-    redis.worker().ready()
+    redis.worker_process().ready()
     job = rig.job(vendor)
     job.load(10)
     job.edit(model={"service_tier": "flex"}, limits={"outage": 3})

@@ -60,7 +60,7 @@ def test_a_row_that_kills_its_worker_fails_alone_and_the_rest_finish(redis, prov
 
 
 def test_a_dead_machines_answers_are_kept_and_its_rows_taken_up(redis, provider, job):
-    doomed = redis.worker().ready()
+    doomed = redis.worker_process().ready()
     job.load(200)
     job.edit(limits={"concurrency": 8})
     run = provider.stall(job, *redis.flags, after=50, waiting=8)
@@ -78,7 +78,7 @@ def test_a_dead_machines_answers_are_kept_and_its_rows_taken_up(redis, provider,
     )
     assert redis.client.delete(*redis.names("rowcall:journal:*"))
     provider.release()
-    redis.worker()
+    redis.worker_process()
     run.exits(0)
     job.verify()
     assert provider.stats.billed_twice == 8
@@ -89,7 +89,7 @@ def test_a_job_outlasts_a_redis_that_drops_its_clients_is_emptied_or_refuses_wri
     redis, provider, job
 ):
     redis.client.config_set("maxmemory", "1gb", "maxmemory-policy", "allkeys-lru")
-    worker = redis.worker().ready()
+    worker = redis.worker_process().ready()
     job.load(2000)
     job.edit(limits={"concurrency": 8})
     run = provider.stall(job, *redis.flags, after=100, waiting=8)

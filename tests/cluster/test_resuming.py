@@ -19,7 +19,7 @@ def key(monkeypatch):
 
 
 def test_a_job_that_is_stopped_at_every_step_ends_as_one_that_never_was(rig, redis, vendor):
-    redis.worker("--allow-code", PYTHONPATH=REPOSITORY)
+    redis.worker_process(ROWCALL_ALLOW_CODE=1, PYTHONPATH=REPOSITORY)
     plan = [Course(1, 1, None), Course(1, 0, REFUSED), Course(0, 1, CUT_OFF)]
     expected = undisturbed(rig, vendor, plan, samples=2, dissent=False)
     dialogues = Dialogues(rig.job(vendor), vendor, plan, samples=2, dissent=False)
@@ -57,7 +57,7 @@ def test_the_workers_validator_checks_stored_answers_again(rig, redis, vendor, m
     edited = EditedJob(rig.job(vendor), vendor, monkeypatch)
     edited.run()
     edited.reject(3, 4)
-    redis.worker("--allow-code", PYTHONPATH=edited.job.folder)
+    redis.worker_process(ROWCALL_ALLOW_CODE=1, PYTHONPATH=edited.job.folder)
 
     assert edited.run(cluster=ClusterOptions(redis.url)) == [3, 4]
     edited.verify(replaced=[3, 4])

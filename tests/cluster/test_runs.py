@@ -5,14 +5,26 @@ import json
 import re
 import threading
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import polars as pl
+import pytest
 
 from testbed import acts
-from testbed.cluster import PASSWORD
+from testbed.cluster import PASSWORD, Redis
 from testbed.fake import KEY, Act, FakeProvider, answer
 from testbed.job import ROWCALL
+from testbed.rig import Rig
 from tests.support.topics import TOPICS, TopicProvider
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, fork_servers):
+    """Redis and `rowcall worker` with four processes."""
+    with Rig(tmp_path_factory.mktemp("cluster"), fork_servers) as rig:
+        redis = Redis(rig)
+        worker = redis.worker(processes=4).ready()
+        yield SimpleNamespace(redis=redis, worker=worker, flags=redis.flags)
 
 
 @contextmanager

@@ -64,7 +64,7 @@ def test_workers_need_no_shared_disk_and_one_that_cannot_read_the_files_says_so(
 ):
     redis.worker(AWS_SECRET_ACCESS_KEY="wrong").ready()
     assert "It cannot read s3://bucket/" in job.run(*redis.flags, exits=4).said
-    redis.worker().ready()
+    redis.worker_process().ready()
     assert "Going on without worker" in job.run(*redis.flags).said
     assert not job.output.folder.exists()
     store.download(f"{job.key}/out", job.output.folder)
@@ -77,7 +77,7 @@ def test_another_machine_sees_reports_on_and_cleans_a_run(elsewhere, store, redi
     job.load(20)
     store.upload(job.input, "in/part.parquet")
     job.edit(input="s3://bucket/in", output=out, limits={"concurrency": 2})
-    redis.worker().ready()
+    redis.worker_process().ready()
     run = provider.stall(job, *redis.flags, after=10)
     run.until(lambda: printed("status", out)["state"] == "running", "its progress")
     assert printed("status", out)["shards"] > 0

@@ -17,7 +17,7 @@ def test_a_coordinator_waits_for_its_workers_answers_and_not_for_publishing(
     rig, redis, job, provider
 ):
     job.edit(limits={"concurrency": 4})
-    redis.worker().ready()
+    redis.worker_process().ready()
     rig.environment, plain = Hold(rig, PUBLISHING).environment, rig.environment
     run = provider.stall(job, *redis.flags, after=5, waiting=4)
     run.signal(signal.SIGTERM)

@@ -149,7 +149,7 @@ def test_a_job_runs_on_workers_and_is_scored_exported_and_cleaned(
     store.write(f"{root.name}/gold.jsonl", gold.encode())
     job.rows, out = pl.concat([first, second], how="diagonal"), (root / "out").url
     job.edit(input=(root / "in").url, output=out, key="id")
-    redis.worker().ready()
+    redis.worker_process().ready()
     job.run(*redis.flags)
     store.download(f"{root.name}/out", job.output.folder)
     job.verify()

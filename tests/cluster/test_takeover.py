@@ -32,7 +32,7 @@ def kill_mid_run(provider, job, flags, worker=None):
 
 
 def test_without_the_password_it_waits_for_a_live_worker_to_seal(redis, provider, job):
-    redis.worker().ready()
+    redis.worker_process().ready()
     kill_mid_run(provider, job, redis.flags)
     job.run()
     job.verify()
@@ -48,7 +48,7 @@ def with_private_certificate(rig):
 @pytest.mark.parametrize("start", [Redis, SentinelGroup, with_private_certificate])
 def test_answers_behind_a_login_are_not_bought_again(rig, provider, job, impatient, start):
     redis = start(rig)
-    kill_mid_run(provider, job, redis.flags, redis.worker().ready())
+    kill_mid_run(provider, job, redis.flags, redis.worker_process().ready())
 
     with pytest.raises(rowcall.Unfinished, match="rowcall cancel JOB --broker URL"):
         rowcall.run(job.file)
@@ -65,8 +65,8 @@ def test_a_run_on_another_redis_collects_the_answers_from_the_first(rig, redis, 
     redis.client.config_set("requirepass", "")
     flags = ("--broker", redis.url.replace(f":{PASSWORD}@", ""))
     other = Redis(rig)
-    other.worker()
-    kill_mid_run(provider, job, flags, redis.worker(*flags).ready())
+    other.worker_process()
+    kill_mid_run(provider, job, flags, redis.worker_process(CELERY_BROKER_URL=flags[1]).ready())
     job.run(*other.flags)
     job.verify()
     assert provider.stats.billed_twice == IN_FLIGHT
@@ -74,7 +74,7 @@ def test_a_run_on_another_redis_collects_the_answers_from_the_first(rig, redis, 
 
 
 def test_shards_whose_redis_is_gone_are_sent_again(redis, provider, job, impatient, caplog):
-    kill_mid_run(provider, job, redis.flags, redis.worker().ready())
+    kill_mid_run(provider, job, redis.flags, redis.worker_process().ready())
     redis.kill()
     rowcall.run(job.file)
     job.verify()
@@ -84,7 +84,7 @@ def test_shards_whose_redis_is_gone_are_sent_again(redis, provider, job, impatie
 
 def test_forget_takes_a_rows_answer_out_of_redis_and_keeps_the_others(redis, provider, job):
     job.edit(key="id")
-    kill_mid_run(provider, job, redis.flags, redis.worker().ready())
+    kill_mid_run(provider, job, redis.flags, redis.worker_process().ready())
     assert redis.names("rowcall:journal:*")
     assert holding(job.output.folder, "#3#")
     job.load(n for n in range(ROWS) if n != 3)

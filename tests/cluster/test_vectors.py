@@ -6,7 +6,7 @@ import numpy as np
 
 
 def test_workers_give_each_row_its_own_vector_in_whole_requests(redis, provider, job):
-    redis.worker(processes=1).ready()
+    redis.worker_process().ready()
     job.edit(model={"api": "embeddings"}, schema=None, prompt="{{ text }}")
     job.load(200)
     job.run(*redis.flags)

@@ -29,10 +29,12 @@ def test_a_worker_that_cannot_sign_in_leaves_the_job_to_one_that_can(rig, redis,
     with FakeClouds(vendor, rig.folder, certify(rig.folder)) as clouds:
         preset = {"provider": "bedrock", "region": "us-east-1"}
         job.edit(model=preset | {"base_url": None, "api_key_env": None})
-        redis.worker(**clouds.variables() | {"AWS_CONTAINER_CREDENTIALS_FULL_URI": None}).ready()
+        redis.worker_process(
+            **clouds.variables() | {"AWS_CONTAINER_CREDENTIALS_FULL_URI": None}
+        ).ready()
         run = job.start(*redis.flags, "--wait-for-workers", 600)
         run.until_it_says("cannot get aws credentials")
-        redis.worker(**clouds.variables())
+        redis.worker_process(**clouds.variables())
         run.exits(0)
     job.verify()
     assert set(vendor.billed.values()) == {1}

@@ -201,7 +201,7 @@ def test_the_password_is_neither_stored_nor_shown(server, rig, job, provider, wa
 
 def test_no_worker_is_given_the_password(server, rig, job, provider):
     redis = Redis(rig)
-    redis.worker().ready()
+    redis.worker_process().ready()
     job.edit(input=server.url, read={"query": TICKETS})
     run = provider.stall(job, *redis.flags, after=5)
     under_way = everything_in(job.output.folder)

@@ -144,10 +144,11 @@ def test_mapping_neither_reads_nor_changes_the_agents_memory(provider):
 
 def test_the_blocking_call_works_twice_in_a_running_loop_and_leaves_the_process_alone(agent):
     async def notebook():
-        gc.unfreeze()  # commands that other tests ran in this process have frozen it
+        gc.unfreeze()  # or the count would fall whenever a frozen object is freed
         before = gc.get_threshold(), gc.get_freeze_count(), signal.getsignal(signal.SIGINT)
         found = [rowcall.map(texts(2), agent).answers for _ in range(2)]
         assert before == (gc.get_threshold(), gc.get_freeze_count(), signal.getsignal(2))
+        gc.freeze()  # again, for the other tests' speed
         return [*found, (await rowcall.amap(texts(2), agent)).answers]
 
     assert asyncio.run(notebook()) == [[answer(0), answer(1)]] * 3

@@ -122,7 +122,7 @@ def test_open_shards_are_recovered_from_their_files_and_from_redis(rig, provider
     for key, lines in stored.read("redis").items():
         redis.client.rpush(key, "".join(f"{line}\n" for line in lines))
     if on_workers:
-        redis.worker().ready()
+        redis.worker_process().ready()
         stored.run(*redis.flags)
     else:
         stored.run(*redis.flags, verb="cancel")
