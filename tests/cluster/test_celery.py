@@ -122,6 +122,7 @@ def test_a_second_job_does_not_wait_behind_a_stalled_one(rig, redis, provider, j
     other.verify()
 
 
+@pytest.mark.no_fork  # the version is read on import
 def test_versions_work_together_if_they_speak_one_protocol(rig, redis, provider, job):
     metadata = rig.folder / "later" / "rowcall-99.0.dist-info" / "METADATA"
     metadata.parent.mkdir(parents=True)
