@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import pyarrow as pa
 
@@ -12,7 +11,7 @@ from rowcall import runner
 from rowcall.backends.cluster.options import ClusterOptions
 from rowcall.engine.chains.readers import note_reader
 from rowcall.engine.chains.upstream import UpstreamColumns, UpstreamResults
-from rowcall.engine.chains.waiting import WaitingRows
+from rowcall.engine.chains.waiting import PendingUpstreamRows
 from rowcall.engine.planning.estimate import Estimate
 from rowcall.engine.probing.result import Probe
 from rowcall.engine.run import Run
@@ -21,6 +20,7 @@ from rowcall.inputs.interruption import read_in_thread
 from rowcall.job import Job, JobFile
 from rowcall.job.chain import upstream_jobs
 from rowcall.storage import Location
+from rowcall.storage.scratch import scratch_folder
 
 # So that a guess for the waiting rows counts each of them once, and no other.
 _EVERY_ROW_ALONE = {
@@ -37,19 +37,19 @@ class Chain:
     def __init__(
         self, job: Job, cluster: ClusterOptions, *, allow_code: bool, allow_upstream_code: bool
     ) -> None:
-        """A program may trust the code of a job that it has made, and not that of job files."""
+        """`allow_code` is for the job's own code, and `allow_upstream_code` for the others'."""
         self.job, self.upstream = job, upstream_jobs(job)
         self.jobs = [*(each.job for each in self.upstream), job]
         self._cluster = cluster
         self._allow_code, self._allow_upstream_code = allow_code, allow_upstream_code
 
     def upstream_runs(
-        self, sample: int | None, *, measuring: bool = False, new_budgets: bool = False
+        self, sample: int | None, *, measuring: bool = False, tick: bool = False
     ) -> Iterator[tuple[JobFile, Run]]:
         """Yield the run of each earlier job. Execute it before taking the next.
 
         The whole chain is checked before the first is yielded. `measuring` is for a plan's sample.
-        `new_budgets` starts afresh those budgets that have no period.
+        `tick` says that the run is a scheduled one.
         """
         for place, (file, job) in enumerate(self.upstream):
             with file.locating():
@@ -58,7 +58,7 @@ class Chain:
                     sample=sample,
                     cluster=self._cluster,
                     allow_code=self._allow_upstream_code,
-                    new_budget=new_budgets and bool(job.budget and not job.budget.per),
+                    new_budget=tick and tick_renews_budget(job),
                 )
             if place == 0:
                 self._check_after(run)
@@ -72,7 +72,7 @@ class Chain:
         Any `probes`, one for each job, are added to the estimates.
         """
         estimates, listing = {}, None
-        with TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             for place, (file, job) in enumerate(self.upstream):
                 folder = Location.of(Path(scratch, str(place)))
                 with file.locating():
@@ -96,7 +96,7 @@ class Chain:
                 job, name, self._cluster, allow_code=may_run, upstream=listing, waits=waits
             )
 
-        with TemporaryDirectory() as scratch:
+        with scratch_folder() as scratch:
             for place, (file, job) in enumerate(self.upstream):
                 folder = Location.of(Path(scratch, str(place)))
                 with file.locating():
@@ -124,13 +124,14 @@ class Chain:
     def _plan(
         self, job: Job, name: str | None, upstream: Listing | None, foresee: Location | None = None
     ) -> Estimate:
+        """Estimate one job, with a guess for its rows that wait for an earlier job's answers."""
         cluster, allow_code = self._cluster, self._may_run_code(job)
         found = runner.plan(
             job, name, cluster, allow_code=allow_code, upstream=upstream, foresee=foresee
         )
         if upstream and found.not_due.get("waiting"):
             alone = job.model_copy(update=_EVERY_ROW_ALONE | {"where": self._known_where(job)})
-            rows = WaitingRows(upstream)
+            rows = PendingUpstreamRows(upstream)
             found.waiting = runner.plan(alone, name, cluster, allow_code=allow_code, upstream=rows)
         return found
 
@@ -139,6 +140,11 @@ class Chain:
         fields = {folded(name) for each in self.upstream for name in each.job.answer_columns}
         tested = map(folded, job.condition.columns if job.condition else ())
         return job.where if fields.isdisjoint(tested) else None
+
+
+def tick_renews_budget(job: Job) -> bool:
+    """Whether each scheduled run starts the job's budget afresh, as it has no period of its own."""
+    return job.budget is not None and not job.budget.per
 
 
 def _columns_of(run: Run) -> pa.Schema:

@@ -7,7 +7,6 @@ import pytest
 
 import rowcall
 from rowcall.engine.planning import consent
-from rowcall.schedule.ticks import _budget_flags
 from rowcall.testing import FakeModel
 from testbed import acts
 from testbed.fake import KEY, FakeProvider, answer
@@ -241,7 +240,7 @@ def test_a_tick_renews_an_earlier_jobs_budget(first, second, vendor):
     command("run", second.file, exits=4)
     command("run", second.file, exits=4)
     before = asked(vendor)
-    command("run", second.file, *_budget_flags(second.file), exits=4)
+    command("run", second.file, "--tick", exits=4)
     assert asked(vendor) >= 1.5 * before > 0
 
 

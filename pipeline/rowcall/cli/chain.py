@@ -18,7 +18,7 @@ from rowcall.report.terminal import say
 
 
 def open_chain(job: Job, cluster: ClusterOptions, *, allow_code: bool) -> Chain:
-    """A chain that this process will run, whose jobs may then import code from beside them."""
+    """Open the job's chain. With `allow_code`, its jobs may import code from beside their files."""
     chain = Chain(job, cluster, allow_code=allow_code, allow_upstream_code=allow_code)
     if allow_code:
         for each in chain.upstream:
@@ -27,14 +27,14 @@ def open_chain(job: Job, cluster: ClusterOptions, *, allow_code: bool) -> Chain:
 
 
 def attend_upstream(
-    chain: Chain, path: Path, sample: int | None, *, yes: bool, detached: bool, new_budgets: bool
+    chain: Chain, path: Path, sample: int | None, *, yes: bool, detached: bool, tick: bool
 ) -> dict[str, Summary]:
     """Run the earlier jobs of the job at `path`, and return their summaries by their files.
 
     If one is paused or interrupted, the command exits with that job's code.
     """
     summaries: dict[str, Summary] = {}
-    for file, run in chain.upstream_runs(sample, new_budgets=new_budgets):
+    for file, run in chain.upstream_runs(sample, tick=tick):
         if detached:
             detach(run, path)
         _announce(chain, len(summaries), file.path)

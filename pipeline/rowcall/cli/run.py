@@ -105,7 +105,7 @@ class _Indices(click.ParamType[list[int]]):
     "--yes", is_flag=True, help="Go on even if a changed setting makes many rows due again."
 )
 @options.new_budget
-@click.option("--new-upstream-budgets", is_flag=True, hidden=True)  # for a scheduled tick
+@click.option("--tick", is_flag=True, hidden=True)  # given by `rowcall schedule`
 @options.as_json
 def run(
     path: Path,
@@ -117,7 +117,7 @@ def run(
     sample: int | None,
     yes: bool,
     new_budget: bool,
-    new_upstream_budgets: bool,
+    tick: bool,
     as_json: bool,
 ) -> None:
     """Send the rows that have no answer yet.
@@ -130,6 +130,7 @@ def run(
     sigterm = SigtermWatcher.start()
     trim_process(allow_code=allow_code)
     from rowcall import runner
+    from rowcall.chains import tick_renews_budget
     from rowcall.cli.attend import attend, open_job_file
     from rowcall.cli.chain import attend_upstream, open_chain
     from rowcall.job.file import overridden_by
@@ -139,16 +140,14 @@ def run(
         job = file.job(overrides)
         with sigterm.cleaning_up(partial(runner.log_terminated, job, "run", name, sample)):
             chain = open_chain(job, cluster, allow_code=allow_code)
-            upstream = attend_upstream(
-                chain, path, sample, yes=yes, detached=detach, new_budgets=new_upstream_budgets
-            )
+            upstream = attend_upstream(chain, path, sample, yes=yes, detached=detach, tick=tick)
             checked = runner.prepare(
                 job,
                 name=name,
                 sample=sample,
                 cluster=cluster,
                 allow_code=allow_code,
-                new_budget=new_budget,
+                new_budget=new_budget or (tick and tick_renews_budget(job)),
                 overridden=overridden_by(overrides),
             )
         attend(checked, file, yes=yes, detached=detach, upstream=upstream)

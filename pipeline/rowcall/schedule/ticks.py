@@ -15,8 +15,6 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
-from rowcall.errors import JobError
-from rowcall.job import JobFile
 from rowcall.storage import Location
 from rowcall.storage.layout import LedgerPaths
 
@@ -61,7 +59,7 @@ class ScheduledJob:
             log.warning("tick skipped: the last one still runs", extra=self._context)
             return
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "rowcall", "run", str(path), *_budget_flags(path)],
+            [sys.executable, "-P", "-m", "rowcall", "run", str(path), "--tick"],
             env={**os.environ, **self._environment},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -101,13 +99,3 @@ class ScheduledJob:
             self._file.write_json(self.history.model_dump(mode="json"))
         except OSError as error:
             log.error(f"Cannot write {self._file}: {error}", extra=self._context)
-
-
-def _budget_flags(path: Path) -> list[str]:
-    """A tick starts each job's budget afresh, unless that has a period of its own."""
-    try:
-        job = JobFile(path).job()
-    except JobError:  # which the run reports
-        return []
-    flags = ["--new-budget"] if job.budget and not job.budget.per else []
-    return [*flags, "--new-upstream-budgets"] if job.input_job else flags

@@ -17,7 +17,7 @@ from rowcall.storage import Location
 _STAND_IN_TEXT = "(an earlier job's answer)"
 
 
-class WaitingRows:
+class PendingUpstreamRows:
     """A `Listing` of the pending rows of upstream results, with a stand-in for each null."""
 
     files_folder = None
