@@ -246,7 +246,7 @@ def test_a_run_builds_on_the_rows_that_another_stored_after_it_was_checked(windo
     window.run()
     waiting.input.catch_up()
     waiting.input.accumulate()
-    waiting.input.keep()
+    waiting.input.store()
     window.only("third", [])
     window.run()
     assert window.rows() == {1: ("a", 10), 2: ("b", 2)}

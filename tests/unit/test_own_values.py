@@ -43,7 +43,7 @@ def subject_of(folder, name=None, **changes):
     job = job_from(JOB | changes, folder)
     job_input = JobInput(job, PublishedFiles(Location(job.output), name))
     job_input.accumulate()
-    job_input.keep()
+    job_input.store()
     return job_input
 
 

@@ -26,7 +26,7 @@ def draw(tmp_path):
             job, published := PublishedFiles(Location(job.output), "sample"), count
         )
         job_input.accumulate()
-        job_input.keep()
+        job_input.store()
         published.note_start(job, count, 1)
         return {n for table in job_input.source.chunks(["id"], 99) for n in table["id"].to_pylist()}
 

@@ -79,7 +79,7 @@ class Registration:
         return counts | ({"unfit": report.unfit} if report.unfit else {})
 
     def _add_queue(self, instance: Any, **_: Any) -> None:
-        """In an app without rowcall's key prefix, the queue's own name has to carry it."""
+        """Add rowcall's queue to an app that lacks the key prefix, with that in its name."""
         if instance.app is self._app and not self._prefix():
             queue, name = self._settings.queue, KEY_PREFIX + self._settings.queue
             self._app.amqp.queues.select_add(Queue(name, routing_key=name, alias=queue))

@@ -51,7 +51,7 @@ class ProbeBackend(LocalBackend):
         return Probe(outcome="refused" if refused else "answered", checks=self.checks, notes=notes)
 
     def check_access(self, job: Job) -> None:
-        """A missing key is no error here, but the finding for its model."""
+        """Check only the job's code. A missing key is no error here, but its model's finding."""
         if not self._allow_code:
             refuse_code(job)
         job.load_code()
@@ -59,7 +59,7 @@ class ProbeBackend(LocalBackend):
     async def run(
         self, spec: AskSpec, chunks: AsyncIterable[list[Row]], context: RunContext
     ) -> None:
-        """Raises Stopped after the first row, so that no strategy goes on to others."""
+        """Probe with one row, and then raise Stopped, so that no strategy goes on to others."""
         async for rows in chunks:
             due = (row for row in rows if not row.stored)
             # A row that has failed before may fail for reasons of its own.

@@ -1,4 +1,4 @@
-"""The seam for where requests go."""
+"""The protocol of a backend, which decides where requests go."""
 
 from __future__ import annotations
 

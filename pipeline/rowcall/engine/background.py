@@ -22,7 +22,7 @@ def run_in_background(loop: asyncio.AbstractEventLoop, name: str) -> threading.T
 # Registered on import, so that it runs after the exit handlers of the modules that use a loop.
 @atexit.register
 def _stop_all() -> None:
-    """A timer of uvloop's that fires once the interpreter has gone would crash the process."""
+    """Stop the loops, since a timer that fires after the interpreter has gone would crash it."""
     for loop, thread in _running:
         if thread.is_alive():  # in a forked child it is not
             loop.call_soon_threadsafe(loop.stop)

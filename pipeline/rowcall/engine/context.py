@@ -67,7 +67,8 @@ class RunContext:
         self.examples: ExamplePicker | None = None  # if each row is shown its nearest
         self.done = Tally()  # by the calls that have ended, and by the strategy itself
         self.calls = 0  # to `ask`, that have ended
-        self._doing, self._counts_rows, self._noun = "", True, ""
+        self.doing = ""  # as last announced
+        self._counts_rows, self._noun = True, ""
         self._sending = False
 
     @property
@@ -83,21 +84,17 @@ class RunContext:
     def activity(self) -> str:
         """What the run and its backends are doing, for the progress line."""
         parts = [
-            self._doing,
+            self.doing,
             self._asked_so_far(),
             *(backend.activity for backend in self.backends),
         ]
         return ", ".join(filter(None, parts))
 
-    @property
-    def doing(self) -> str:
-        return self._doing
-
     def announce(self, doing: str) -> None:
         """Show what the run does next. Raises Stopped if it has been told to stop."""
         if self.stop:
             raise Stopped
-        self._doing = doing
+        self.doing = doing
 
     async def ask(
         self, job: Job, chunks: Iterable[list[Row]], *, counts_rows: bool = True, noun: str = ""
@@ -198,7 +195,7 @@ class _RowFeed:
         )
 
     async def _next_unless_interrupted(self) -> list[Row] | None:
-        """A chunk may take a pass over the input or the ledger, for which no stop should wait."""
+        """Read the next chunk, which may take long. Returns None at the end, or on an interrupt."""
         reading = asyncio.get_running_loop().run_in_executor(self._reader, self._next)
 
         def give_up(pause: Paused | None) -> None:

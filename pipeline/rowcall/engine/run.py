@@ -210,7 +210,7 @@ class Run:
                 approve(change)
         # A retry announces nothing, and a run that is stopped has not checked every answer.
         last.unannounced = "validators" in last.edits() and bool(self._retry or self._context.stop)
-        self.input.keep()
+        self.input.store()
         self._strategy.remember()
         last.remember()
         self.published.note_start(

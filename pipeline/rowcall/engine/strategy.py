@@ -1,4 +1,4 @@
-"""The seam for which requests answer a row."""
+"""The protocol of a strategy, which decides which requests answer a row."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Strategy(Protocol):
 
     @property
     def example_rows(self) -> int:
-        """How many rows it wants to learn from. A night reads earlier partitions to have them."""
+        """How many rows it wants to learn from. A run reads earlier partitions to have them."""
 
     def check(self, job_input: JobInput) -> None:
         """Raise JobError if the strategy's settings do not fit the input."""
@@ -49,7 +49,7 @@ class Strategy(Protocol):
         """The columns that it reads beside the job's own, which accumulated rows must have too."""
 
     def recall(self, renderer: RowRenderer, ledger: Ledger) -> None:
-        """Find these rows' results where their ids alone do not tell. It writes nothing.
+        """Look up where these rows' results are stored, if not under their ids. Write nothing.
 
         Call it before any method that takes ids, and again if the input or `ledger.code` changes.
         """

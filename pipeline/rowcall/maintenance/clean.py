@@ -135,7 +135,7 @@ def _survey(ledger: Ledger, also: Sequence[Job]) -> Unused:
 
 
 def _ids_in_use(ledger: Ledger, also: Sequence[Job]) -> Iterator[np.ndarray]:
-    """Those of each variant's results, and those that its next run would look for."""
+    """The ids of each variant's results, and those that its next run would look for."""
     main = PublishedFiles(ledger.output)
     for published in main.variants():
         if published.name and published.ids.is_file() and not published.summary_file.is_file():
@@ -169,7 +169,7 @@ def _ids_of_variant(published: PublishedFiles) -> Iterator[np.ndarray]:
 
 
 def _ids_of_input(job: Job, published: PublishedFiles) -> Iterator[np.ndarray]:
-    """For the whole input as it is now, also where the variant is only a sample of it."""
+    """The ids that the whole input uses now, even if the variant is only a sample of it."""
     job_input, strategy = JobInput(job, published).accumulated(), strategy_for(job, published)
     strategy.recall(job_input.renderer, published.ledger)
     yield from strategy.stored_ids(job_input.renderer.ids())

@@ -57,7 +57,7 @@ class _Beat(Scheduler):
         output = str(entry.name)
         self.jobs[output].tick(self._files[output].path)
 
-    def keep(self, files: Mapping[str, ScheduledFile]) -> None:
+    def reschedule(self, files: Mapping[str, ScheduledFile]) -> None:
         """From now on, schedule these jobs and no others. They are given by their output."""
         before, self._files = self._files, files
         for output in before.keys() - files.keys():
@@ -102,7 +102,7 @@ def keep_schedule(files: JobFiles, environment: Mapping[str, str], heartbeat: Pa
                 heartbeat.parent.mkdir(parents=True, exist_ok=True)
                 heartbeat.touch()
         if files.refresh():
-            beat.keep(files.by_output())
+            beat.reschedule(files.by_output())
         if not signals:  # one may have come while the files were read
             time.sleep(max(beat.tick(), 0))
     while any(job.busy for job in beat.jobs.values()):

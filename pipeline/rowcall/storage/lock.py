@@ -71,7 +71,7 @@ async def _lease(ledger: Ledger, on_loss: Callable[[Paused], None]) -> AsyncIter
 
 
 def _require_deleting(ledger: Ledger) -> None:
-    """A bucket's policy can allow writing and not deleting, which a run needs at its end."""
+    """Raise JobError if the bucket allows writing but not deleting, which a run needs later."""
     probe, kind = ledger.paths.delete_probe, ledger.output.store_kind
     assert kind
     probe.write_bytes(b"")
@@ -88,7 +88,7 @@ def _require_deleting(ledger: Ledger) -> None:
 
 
 def _claim(mine: Location, memo: Location) -> None:
-    """This machine's last claim is dead, since we have its lock, so it need not be waited out."""
+    """Write our claim, and delete this machine's last one, which is dead as we have its lock."""
     if last := memo.read_json():
         Location(last).delete()
     memo.write_json(mine.url)

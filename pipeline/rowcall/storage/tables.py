@@ -30,10 +30,6 @@ def chunk_limit(size: int, rows: int) -> int:
     return CHUNK_BYTES // 4 if size > rows * _LONG_ROW_BYTES else CHUNK_BYTES
 
 
-def row_bytes(file: pq.ParquetFile) -> float:
-    return heavy_row_bytes(row_groups(file))
-
-
 def row_groups(file: pq.ParquetFile) -> list[tuple[int, int]]:
     """The uncompressed bytes and the rows of each group that has rows."""
     groups = map(file.metadata.row_group, range(file.num_row_groups))

@@ -65,7 +65,7 @@ class BatchBackend:
         return Outstanding("batches", len(batches), "at the provider", held_by)
 
     async def recover(self, context: RunContext) -> None:
-        """A live run cancels its variant's batches. One in batch mode goes on with them."""
+        """Cancel the variant's batches, unless this run is in batch mode and goes on with them."""
         if context.backends[0] is not self:
             await self._withdraw(context, context.variant)
 

@@ -38,7 +38,7 @@ class _Results:
         self._places: dict[str, tuple[int, int, int]] = {}
 
     async def download(self, api: BatchApi, batch: Batch) -> None:
-        """A missing answer is bought again, so first make sure that it really is missing."""
+        """Fetch the lines, more than once if some are missing, since those are bought again."""
         for _ in range(_DOWNLOADS):
             async with aclosing(api.results(batch)) as lines:
                 async for name, status, body in lines:

@@ -77,7 +77,7 @@ class BatchPoller:
                 raise
 
     async def _find(self, client: BatchClient, submitted: SubmittedBatch) -> Batch | None:
-        """Look among the newer batches. Ours is given up only once none can be it."""
+        """Search the newer batches for ours, and give it up only once none of them can be it."""
         api = client.apis[submitted.route]
         state, began = self._state, time.monotonic()
         doubted_s = began - self._doubted_at.setdefault(submitted.name, began)

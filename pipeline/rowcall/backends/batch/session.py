@@ -27,7 +27,7 @@ _LONGEST_WAIT_S = 60.0
 
 
 class BatchSession:
-    """The batches of `variant`. With None it sees those of all, and can only withdraw them."""
+    """Submits and collects a variant's batches. With no variant, it can only cancel all."""
 
     def __init__(
         self,

@@ -30,7 +30,7 @@ class BatchRow(NamedTuple):
     """A row, with its part in a batch."""
 
     row: Row
-    troubles: int = 0  # rounds in a row in which a request of its failed for the moment
+    troubles: int = 0  # consecutive rounds in which it met a transient failure
     alone: bool = False  # it can no longer share a request with other rows
     request: str | None = None  # the id of the first row of its group
     reserved: int = 0  # of the budget; the first row of a group holds it all

@@ -1,4 +1,4 @@
-"""The stage from the input as it is tonight to all the rows that it has ever had."""
+"""Join the input's latest rows to all the rows that it has ever had."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from rowcall.storage.layout import AccumulatedPaths
 class Accumulated:
     """The rows that a job, or a variant of it, has kept so far.
 
-    A run calls `latest`, `join` and `keep`, of which only the last changes the output. A variant
+    A run calls `latest`, `join` and `store`, of which only the last changes the output. A variant
     also has the main job's rows, but what it adds to them is its own.
     """
 
@@ -92,7 +92,7 @@ class Accumulated:
             intake=latest.intake(serials, content),
         )
 
-    def keep(self) -> None:
+    def store(self) -> None:
         """Store what `join` has added. The output folder must be locked."""
         if self._joined != self._store.manifest:
             self._store.commit(self._joined)

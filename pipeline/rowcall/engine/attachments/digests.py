@@ -32,6 +32,8 @@ def stamp_of(file: Location, info: FileInfo) -> bytes | None:
 
 
 class Digests:
+    """A cache of files' digests, by a stamp that changes when the file does."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         stored = path.read_bytes() if path.exists() else b""

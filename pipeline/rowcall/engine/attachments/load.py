@@ -28,19 +28,19 @@ _T = TypeVar("_T")
 
 
 def stand_in(ref: FileRef) -> Attachment:
-    """Good enough to estimate a request's tokens before its files are read."""
+    """An attachment with no content, by which to estimate tokens before the file is read."""
     media_type = ref.media_type or "image/jpeg"
     pixels = ref.max_side**2 * 3 // 4 if media_type.startswith("image/") else 0
     return Attachment(media_type, b"", ref.name, ref.file_id, pixels, pages=int(not pixels))
 
 
 async def load(refs: Sequence[FileRef]) -> list[Attachment]:
-    """Raises Failure if one cannot be sent, or Paused if the process can open no files."""
+    """Read the files. Raises Failure if one cannot be sent, or Paused if none can be opened."""
     return await _read_in_thread(lambda: read_files(refs))
 
 
 async def stand_ins(refs: Sequence[FileRef]) -> list[Attachment]:
-    """In place of `load`, where only stored replies are read, and the files may be gone."""
+    """A `load` that reads no file, for where stored replies are only replayed."""
     return list(map(stand_in, refs))
 
 

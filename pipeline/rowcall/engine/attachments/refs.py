@@ -29,6 +29,8 @@ _States = dict[tuple[int, str], bytes | None]
 
 
 class Attacher:
+    """Finds the files that rows attach, and fingerprints them."""
+
     def __init__(self, settings: Sequence[Attach], schema: pa.Schema, ledger: Ledger) -> None:
         self._settings = settings
         self.columns = [attach.column for attach in settings]

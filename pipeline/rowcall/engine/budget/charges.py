@@ -39,7 +39,10 @@ class Charges:
         return math.ceil(amount * self._markup) if reported and amount is not None else reserved
 
     def note_overrun(self, bound: int, spent: int) -> None:
-        """Uncapped thinking adds to a bill and a dearer host multiplies it, so both are kept."""
+        """Note a bill above its bound, so that later requests reserve more.
+
+        Uncapped thinking adds to a bill and a dearer host multiplies it, so both are allowed for.
+        """
         self._excess = spent - bound
         self._ratio = spent / bound if bound else 1
 

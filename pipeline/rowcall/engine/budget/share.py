@@ -123,7 +123,7 @@ class BudgetShare:
             self.short.set()
 
     def report(self) -> BudgetReport:
-        """Hands back what is not needed, so it must reach the ledger to be of use to others."""
+        """Make the next report for the ledger, in which the share hands back what it can spare."""
         self.short.clear()
         needs = self._waiting[0][0] if self._waiting else 0
         waiting = sum(amount for amount, _ in self._waiting)

@@ -1,1 +1,1 @@
-"""What a job needs to be part of a chain: another job's results as input, and rows to skip."""
+"""A job's side of a chain: another job's results as its input, and the rows that it skips."""

@@ -21,8 +21,9 @@ from rowcall.job import Job
 from rowcall.job.chain import upstream_jobs
 from rowcall.job.job import UPSTREAM
 from rowcall.storage import Location
+from rowcall.storage.layout import SAMPLE
 
-# A row's `_upstream` is the last of these that it has in any job before.
+# From best to worst. A row's `_upstream` is the worst status that it has in any earlier job.
 _STATUSES = pa.array(["ok", "skipped", "pending", "failed"])
 
 
@@ -31,7 +32,7 @@ def upstream_listing(job: Job, *, sampled: bool) -> Listing | None:
     if not job.input_job:
         return None
     output = Location(upstream_jobs(job)[-1].job.output)
-    return UpstreamResults(PublishedFiles(output, "sample" if sampled else None).folder, job)
+    return UpstreamResults(PublishedFiles(output, SAMPLE if sampled else None).folder, job)
 
 
 class UpstreamResults:

@@ -19,7 +19,7 @@ from rowcall.inputs.formats import FORMATS, sheets
 from rowcall.inputs.formats.csv import dialect_of, long_cells
 from rowcall.storage import Location
 
-Row = dict[str, Any]
+Cells = dict[str, Any]
 _BOM = "\ufeff"
 
 
@@ -27,10 +27,10 @@ class Editor(Protocol):
     """A file's rows, under the file's own names for its columns."""
 
     names: list[str]
-    rows: list[Row]
+    rows: list[Cells]
     lines: list[int]  # on which each row starts, if the format has lines
 
-    def edited(self, changes: Mapping[int, Row | None]) -> bytes:
+    def edited(self, changes: Mapping[int, Cells | None]) -> bytes:
         """The file with these rows replaced, or dropped for None. A new number adds a row."""
 
 
@@ -43,7 +43,7 @@ class _Csv:
         self._end = "\r\n" if lines and lines[0].endswith("\r\n") else "\n"
         self._separator = "," if file.name.lower().endswith(".csv") else "\t"
         self._above, self._header, self.names = "", "", list[str]()
-        self.rows, self.lines, self._texts = list[Row](), list[int](), list[str]()
+        self.rows, self.lines, self._texts = list[Cells](), list[int](), list[str]()
         if text.removeprefix(_BOM).strip():
             with long_cells():
                 self._parse(lines, wanted)
@@ -71,7 +71,7 @@ class _Csv:
                 self._texts.append("".join(lines[start:stop]).rstrip("\r\n") + missing)
             start = stop
 
-    def edited(self, changes: Mapping[int, Row | None]) -> bytes:
+    def edited(self, changes: Mapping[int, Cells | None]) -> bytes:
         given = (name for row in changes.values() for name in row or ())
         names = list(dict.fromkeys([*self.names, *given]))
         added = names[len(self.names) :]
@@ -97,10 +97,10 @@ class _JsonLines:
         numbered = enumerate(content.removeprefix(_BOM.encode()).splitlines(), 1)
         self._texts = {number: line for number, line in numbered if line.strip()}
         self.lines = list(self._texts)
-        self.rows: list[Row] = list(map(orjson.loads, self._texts.values()))
+        self.rows: list[Cells] = list(map(orjson.loads, self._texts.values()))
         self.names = list(dict.fromkeys(name for row in self.rows for name in row))
 
-    def edited(self, changes: Mapping[int, Row | None]) -> bytes:
+    def edited(self, changes: Mapping[int, Cells | None]) -> bytes:
         return b"\n".join([*_merged(list(self._texts.values()), changes, orjson.dumps), b""])
 
 
@@ -108,11 +108,11 @@ class _Parquet:
     def __init__(self, content: bytes, file: Location, wanted: Sequence[str]) -> None:
         table = pq.read_table(pa.BufferReader(content)) if content else pa.table({})
         self._types = dict(zip(table.column_names, table.schema.types, strict=True))
-        self.rows: list[Row] = table.to_pylist()
+        self.rows: list[Cells] = table.to_pylist()
         self.names: list[str] = table.column_names
         self.lines: list[int] = []
 
-    def edited(self, changes: Mapping[int, Row | None]) -> bytes:
+    def edited(self, changes: Mapping[int, Cells | None]) -> bytes:
         rows = _merged(self.rows, changes, dict)
         names = dict.fromkeys([*self._types, *(name for row in rows for name in row)])
         columns = {name: self._column(name, [row.get(name) for row in rows]) for name in names}
@@ -135,7 +135,7 @@ def _as_text(cell: Any) -> str:
 
 
 def _merged(
-    kept: Sequence[Any], changes: Mapping[int, Row | None], written: Callable[[Row], Any]
+    kept: Sequence[Any], changes: Mapping[int, Cells | None], written: Callable[[Cells], Any]
 ) -> list[Any]:
     rows = dict(enumerate(kept))
     for number, row in changes.items():
@@ -163,12 +163,12 @@ def editor_for(file: Location, wanted: Sequence[str]) -> Editor:
     return _EDITORS[_suffix(file)](content, file, wanted)
 
 
-def line_numbers(file: Location, wanted: Sequence[str]) -> list[int]:
-    """The line on which each row starts. It is empty for a format without lines."""
+def place_of_row(file: Location, wanted: Sequence[str], number: int) -> str:
+    """Where a row is, for a message: the file and its line, or else the row's count from 1."""
     with suppress(ValueError):  # such as another encoding, whose rows are then only counted
-        if is_editable(file):
-            return editor_for(file, wanted).lines
-    return []
+        if is_editable(file) and number < len(lines := editor_for(file, wanted).lines):
+            return f"{file}, line {lines[number]}"
+    return f"{file}, row {number + 1}"
 
 
 def own_name(name: str, names: Sequence[str]) -> str:

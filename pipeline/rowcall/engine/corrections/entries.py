@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowcall.engine.corrections.cells import FieldReader, fields_table, is_blank, text_of
-from rowcall.engine.corrections.editors import line_numbers
+from rowcall.engine.corrections.editors import place_of_row
 from rowcall.engine.corrections.seen import columns_seen, still_holds
 from rowcall.errors import JobError, suggest
 from rowcall.inputs import Rows, Source, folded, open_table
@@ -176,7 +176,7 @@ class _FileReader:
             raise JobError(f"{self._place(number)}: {error}") from error
 
     def _is_drawn(self, number: int, cell: Any) -> bool:
-        """A mark that is misread would put a random draw among the rows that train."""
+        """Read a `_random` cell strictly, since a misread draw would be used for training."""
         text = "" if is_blank(cell) else str(cell).strip().casefold()
         if text not in (*_DRAWN, *_NOT_DRAWN):
             raise JobError(
@@ -212,6 +212,4 @@ class _FileReader:
                 raise JobError(f"{self._file} has no column {missing}. {suggest(needed[0], names)}")
 
     def _place(self, number: int) -> str:
-        lines = line_numbers(self._file, self._wanted)
-        where = f"line {lines[number]}" if number < len(lines) else f"row {number + 1}"
-        return f"{self._file}, {where}"
+        return place_of_row(self._file, self._wanted, number)

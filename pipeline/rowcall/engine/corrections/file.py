@@ -13,7 +13,7 @@ from typing import Any
 from filelock import FileLock
 
 from rowcall.engine.corrections.cells import FieldReader, as_cell, is_blank
-from rowcall.engine.corrections.editors import Row, editor_for, is_editable, own_name
+from rowcall.engine.corrections.editors import Cells, editor_for, is_editable, own_name
 from rowcall.engine.corrections.entries import RANDOM, SEEN, Correction, Corrections, key_in
 from rowcall.errors import JobError, suggest
 from rowcall.job import Job
@@ -80,7 +80,7 @@ class CorrectionsFile:
         """Take out the key's entry. A row that has cells of the user's own keeps those."""
         self._change(key, None, expected)
 
-    def _change(self, key: str, cells: Row | None, expected: Correction | None) -> None:
+    def _change(self, key: str, cells: Cells | None, expected: Correction | None) -> None:
         with self._locked():
             version = self._file.info()  # an editor does not heed the lock
             current = Corrections.read(self._job).entries.get(key)
@@ -95,10 +95,10 @@ class CorrectionsFile:
             self._write(content)
 
     def _changed_rows(
-        self, rows: list[Row], names: list[str], key: str, cells: Row | None
-    ) -> dict[int, Row | None]:
+        self, rows: list[Cells], names: list[str], key: str, cells: Cells | None
+    ) -> dict[int, Cells | None]:
         key_names = [name for name in names if own_name(self._key, [name]) == name]
-        changes: dict[int, Row | None] = {}
+        changes: dict[int, Cells | None] = {}
         for number, row in enumerate(rows):
             if not any(key_in(row.get(name)) == key for name in key_names):
                 continue

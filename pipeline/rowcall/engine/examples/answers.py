@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 
 from rowcall.engine.corrections.cells import FieldReader, is_blank
-from rowcall.engine.corrections.editors import line_numbers
+from rowcall.engine.corrections.editors import place_of_row
 from rowcall.errors import Failure, JobError, suggest
 from rowcall.inputs import Source
 from rowcall.job import Job
@@ -37,7 +37,7 @@ def answers_in(job: Job, source: Source, file: Location) -> list[str | None]:
             try:
                 answers.append(writer.write(filled) if filled else None)
             except (JobError, Failure) as error:
-                raise JobError(f"{_place(job, file, len(answers))}: {error}") from error
+                raise JobError(f"{place_of_row(file, names, len(answers))}: {error}") from error
             unfinished += bool(filled) and answers[-1] is None
     if unfinished:
         log.warning(f"{unfinished:,} rows of {file} are no examples, since a field is blank.")
@@ -74,8 +74,3 @@ class _AnswerWriter:
     def _check(self, answer: bytes) -> str:
         assert self._shape
         return self._shape.example(orjson.loads(answer))
-
-
-def _place(job: Job, file: Location, number: int) -> str:
-    lines = line_numbers(file, job.answer_columns)
-    return f"{file}, line {lines[number]}" if number < len(lines) else f"{file}, row {number + 1}"

@@ -186,7 +186,7 @@ class Columns:
 
 
 def _null_if_blank(cell: pa.ChunkedArray) -> pa.ChunkedArray | pa.Array:
-    """Rows with no value share a partition, whether it is null, an empty text or NaN."""
+    """The cell, or null for an empty text or NaN, since such rows share one partition."""
     (text,) = Rows(pa.table({"": cell})).keys("")
     return cell if text else pa.nulls(1, cell.type)
 

@@ -127,7 +127,7 @@ class Staging:
         return Placed(notes, [partition for partition, files in changed.items() if files], removed)
 
     def _replace(self, partition: str, files: list[Location]) -> None:
-        """Write all before any is put in place, so that a full disk leaves the old ones."""
+        """Replace a partition's files. All are written first, so a full disk leaves the old."""
         with ExitStack() as stack:
             # The largest is put in place first, so that the others follow it closely.
             for file in sorted(files, key=lambda file: len(self._files[partition][file].span)):

@@ -1,4 +1,4 @@
-"""What lets a run cost only the rows that changed: partitions, and notes of what was published.
+"""Partitions, and notes of what was published, by which a run reads only what has changed.
 
 A job without `partition_by` is one partition, so it is either done whole or left as it is.
 """

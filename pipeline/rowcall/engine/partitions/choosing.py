@@ -1,4 +1,4 @@
-"""Settle a run's scope once it holds the output, and focus the ledger on it."""
+"""Choose the partitions that a run reads, and hide the ledger's segments that they do not use."""
 
 from __future__ import annotations
 

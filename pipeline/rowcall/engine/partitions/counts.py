@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from rowcall.engine.planning.seen import Seen
 from rowcall.storage import NO_ID, locate
 from rowcall.storage.id_index import Entries, heads_and_tails
 
@@ -63,10 +64,7 @@ def _free_counts(requests: np.ndarray, taken: np.ndarray) -> np.ndarray:
 
 
 def _earlier_equals(values: np.ndarray) -> np.ndarray:
-    order = np.argsort(values, kind="stable")
-    in_order, earlier = values[order], np.empty(len(values), np.int64)
-    earlier[order] = np.arange(len(values)) - np.searchsorted(in_order, in_order)
-    return earlier
+    return Seen().count_and_add(values).astype(np.int64)
 
 
 def _pair(requests: np.ndarray, counts: np.ndarray | int) -> np.ndarray:

@@ -35,7 +35,7 @@ class Scope:
 
 
 def whole_scope(listing: Listing, by: Sequence[str]) -> Scope:
-    """Read all of the input."""
+    """The scope of the whole input."""
     return _ReadFiles(listing, by, listing.versions.keys(), None).scope({}, {})
 
 

@@ -20,7 +20,7 @@ _IDS_AT_A_TIME = 1 << 20
 def stale_partitions(
     published: PublishedFiles, manifest: Manifest, under_way: Iterable[np.ndarray]
 ) -> set[str]:
-    """Those whose files were changed, and those for which the ledger has or will have news.
+    """The partitions whose published files were changed, or whose rows have new records.
 
     `under_way` are the ids in outstanding work, such as open batches. The folder must be locked.
     """
@@ -30,9 +30,8 @@ def stale_partitions(
     segments = ledger.segment_versions()
     new = [segments[name] for name in segments.keys() - manifest.segments]
     gone = {name.partition(" ")[0] for name in manifest.segments if name not in segments}
-    if gone and gone.difference(
-        *map_at(ledger.output, merged_from, new)
-    ):  # and so records may be gone
+    # A segment that is gone without having been merged may have taken records with it.
+    if gone and gone.difference(*map_at(ledger.output, merged_from, new)):
         return set(manifest.partitions)
     ids.tidy()
     versions = {published.path_of(file): v for file, v in published.table_versions().items()}

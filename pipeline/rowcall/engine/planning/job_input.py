@@ -25,6 +25,7 @@ from rowcall.errors import JobError
 from rowcall.inputs import Listing, Source, list_input
 from rowcall.job import Job
 from rowcall.storage import Location
+from rowcall.storage.layout import SAMPLE
 from rowcall.storage.overlap import map_at
 from rowcall.storage.published import WHOLE, is_foreign
 
@@ -45,14 +46,10 @@ class JobInput:
 
         In a chain, `upstream` stands in for the results of the job before.
         """
-        self.job, self._published, self._ledger, self.sample = (
-            job,
-            published,
-            published.ledger,
-            sample,
-        )
+        self.job, self.sample = job, sample
+        self._published, self._ledger = published, published.ledger
         self.partition_by = [] if sample else job.partition_by
-        sampled = sample is not None or published.name == "sample"
+        sampled = sample is not None or published.name == SAMPLE
         self.upstream = upstream or upstream_listing(job, sampled=sampled)
         self._listing = self.upstream or list_input(
             Location(job.input),
@@ -90,12 +87,12 @@ class JobInput:
             self._accumulated.join({*columns, *self.job.partition_by})
             self.accumulated()
 
-    def keep(self) -> None:
+    def store(self) -> None:
         """Store the accumulated rows, and how samples are drawn. The run has not started yet."""
         if self._accumulated:
-            self._accumulated.keep()
+            self._accumulated.store()
         if (self.sample or self.job.pack == "auto") and not self.scope.untouched:
-            SampleDraw.of(self._all_rows, self._ledger).keep(self._ledger)
+            SampleDraw.of(self._all_rows, self._ledger).store(self._ledger)
 
     def accumulated(self) -> JobInput:
         """Switch to the rows that are already stored, if the job accumulates. Returns `self`."""

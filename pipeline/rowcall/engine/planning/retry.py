@@ -24,19 +24,11 @@ from rowcall.storage.records import UNNUMBERED, LatestRuns
 log = logging.getLogger(__name__)
 _KEYS_AT_A_TIME = 65_536
 
-# They say what the rows are, or what an `ok` answer is.
+# The settings that a retry may not change. They say what the rows are, or what an `ok` answer is.
 FIXED_IN_RETRY: tuple[str, ...] = (
-    *("input", "read", "where", "attach", "accumulate", "partition_by", "split", "output"),
-    *(
-        "fields",
-        "json_schema",
-        "questions",
-        "validation",
-        "validator_columns",
-        "messages",
-        "repeat",
-    ),
-)
+    "input", "read", "where", "attach", "accumulate", "partition_by", "split", "output",
+    "fields", "json_schema", "questions", "validation", "validator_columns", "messages", "repeat",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)

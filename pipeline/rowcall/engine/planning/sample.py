@@ -1,4 +1,4 @@
-"""What a sample's rows are drawn by, so that the same rows are drawn as the input grows."""
+"""The columns that decide which rows a sample draws, so that it draws the same ones each time."""
 
 from __future__ import annotations
 
@@ -40,5 +40,5 @@ class SampleDraw(BaseModel):
             return []
         return [job.key] if job.key else self.columns
 
-    def keep(self, ledger: Ledger) -> None:
+    def store(self, ledger: Ledger) -> None:
         ledger.paths.sample_draw.write_json(self.model_dump(mode="json"))

@@ -42,7 +42,7 @@ def variant_file(file: JobFile, name: str | None) -> JobFile:
 
 
 def _with_secrets(stored: dict[str, Any], model: Model | None) -> dict[str, Any]:
-    """A stored model has no secrets. It gets the job's only if it uses the same account."""
+    """A stored model's settings, with the secrets of the job's `model` if both use one account."""
     values = {name: value for name, value in stored.items() if HIDDEN not in json.dumps(value)}
     shown = model.public() if model else {}
     if model is None or any(stored.get(name) != shown.get(name) for name in _ACCOUNT):

@@ -48,7 +48,7 @@ async def _begin(job_input: JobInput, published: PublishedFiles, context: RunCon
 
 
 async def _offer_due_rows(job_input: JobInput, strategy: Strategy, context: RunContext) -> None:
-    """The rows go as in a retry, which asks the job's own model and trains nothing first."""
+    """Offer the due rows as a retry does, which asks the job's own model and trains nothing."""
 
     def make_plan() -> Plan:
         job_input.accumulate(strategy.other_columns)

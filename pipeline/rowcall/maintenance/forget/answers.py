@@ -133,7 +133,7 @@ class AnswerErasure:
                         writer.write(records.set_column(0, "id", _new_ids(some)))
 
     def segments(self) -> list[Location]:
-        """Those that `erase_from` has to change."""
+        """The segments that `erase_from` has to change."""
         numbers = np.union1d(self._erased["segment"], self._handed["segment"])
         return [self._segments[number] for number in numbers]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rowcall.maintenance.forget.output import CHUNK_ROWS, JobOutput, KeyedRows
+from rowcall.maintenance.forget.output import CHUNK_ROWS, JobOutput, KeyedSource
 from rowcall.report.tables import keys_of
 from rowcall.storage import ID, locate
 from rowcall.storage.records import hash_key
@@ -21,7 +21,7 @@ class EmbeddingCounts(NamedTuple):
 
 
 def erase_embeddings(
-    output: JobOutput, columns: Collection[str], forgotten: Sequence[KeyedRows], keys: Set[str]
+    output: JobOutput, columns: Collection[str], forgotten: Sequence[KeyedSource], keys: Set[str]
 ) -> EmbeddingCounts:
     """Erase each vector of these rows' `columns`, unless a live row has the same text."""
     files = [VectorFile(path) for path in output.ledger.paths.all_embeddings.glob("*.bin")]
@@ -51,7 +51,7 @@ def erase_embeddings(
 
 
 def _texts(
-    tables: Iterable[KeyedRows], columns: Collection[str]
+    tables: Iterable[KeyedSource], columns: Collection[str]
 ) -> Iterator[tuple[np.ndarray, list[str | None]]]:
     """The hash of each text in these columns, and its row's key, in chunks."""
     for source, key in tables:

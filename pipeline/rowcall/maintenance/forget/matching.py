@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rowcall.inputs import Condition
-from rowcall.maintenance.forget.output import CHUNK_ROWS, JobOutput, KeyedRows
+from rowcall.maintenance.forget.output import CHUNK_ROWS, JobOutput, KeyedSource
 from rowcall.maintenance.forget.rewriting import places_where
 from rowcall.maintenance.forget.tables import ResultsFile
 from rowcall.report.tables import keys_of
@@ -35,7 +35,7 @@ def keys_meeting(output: JobOutput, where: str) -> set[str]:
     return {key for file in results for key in _in_results(file, condition)}
 
 
-def _in_rows(rows: KeyedRows, condition: Condition) -> Iterator[str]:
+def _in_rows(rows: KeyedSource, condition: Condition) -> Iterator[str]:
     source, key = rows
     for table in source.chunks(list({key, *condition.columns}), CHUNK_ROWS):
         keys = keys_of(table.filter(condition.flags(table)), key)

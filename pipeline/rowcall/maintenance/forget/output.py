@@ -23,13 +23,13 @@ from rowcall.storage import MAIN, Location
 CHUNK_ROWS = 16_384
 
 
-class KeyedRows(NamedTuple):
+class KeyedSource(NamedTuple):
     """Rows of the input, from wherever they were read, and the name of their key column."""
 
     source: Source
     key: str
 
-    def only(self, keys: Set[str]) -> KeyedRows | None:
+    def only(self, keys: Set[str]) -> KeyedSource | None:
         """Those that have one of these keys, if any has."""
         chunks = self.source.own_rows([self.key], CHUNK_ROWS)
         flags = np.concatenate([np.empty(0, bool), *(c.has_key(self.key, keys) for c in chunks)])
@@ -88,9 +88,9 @@ class JobOutput:
         return folders
 
     @cached_property
-    def inputs(self) -> dict[str, KeyedRows | None]:
+    def inputs(self) -> dict[str, KeyedSource | None]:
         """Each input that the job or a variant has, as it is now, or None if it cannot be read."""
-        found: dict[str, KeyedRows | None] = {}
+        found: dict[str, KeyedSource | None] = {}
         for published, job in self.variants:
             if not found.setdefault(name := _input_name(job), None):
                 alone = job.model_copy(update={"accumulate": False, "partition_by": []})
@@ -99,7 +99,7 @@ class JobOutput:
         return found
 
     @cached_property
-    def accumulated(self) -> dict[str, KeyedRows]:
+    def accumulated(self) -> dict[str, KeyedSource]:
         """By variant, the rows that `accumulate` has kept."""
         found = {}
         for name in sorted(Accumulated.names(self.ledger)):
@@ -110,31 +110,31 @@ class JobOutput:
         return found
 
     @cached_property
-    def published(self) -> dict[Location, KeyedRows]:
+    def published(self) -> dict[Location, KeyedSource]:
         """By folder, the input's rows as its results keep them."""
         found = {}
         for folder in self.folders:
             where, files = folder.published.folder, list(folder.results().values())
             if files and (key := files[0].key):
                 with suppress(JobError):  # a killed run has left files whose types do not mix
-                    found[where] = KeyedRows(Source(_ResultsListing(where, files)), key)
+                    found[where] = KeyedSource(Source(_ResultsListing(where, files)), key)
         return found
 
-    def all_rows(self) -> list[KeyedRows]:
+    def all_rows(self) -> list[KeyedSource]:
         inputs = filter(None, self.inputs.values())
         return [*inputs, *self.accumulated.values(), *self.published.values()]
 
-    def live_rows(self) -> Iterator[KeyedRows]:
+    def live_rows(self) -> Iterator[KeyedSource]:
         """The rows that the next runs would read. For an input that is gone, its last results."""
         yield from filter(None, self.inputs.values())
         yield from self.accumulated.values()
         gone = {v.published.folder for v in self.variants if not self.inputs[_input_name(v.job)]}
         yield from (rows for folder, rows in self.published.items() if folder in gone)
 
-    def _keyed(self, source: Source, jobs: Sequence[Job]) -> KeyedRows | None:
+    def _keyed(self, source: Source, jobs: Sequence[Job]) -> KeyedSource | None:
         keys = [self.key, *(job.key for job in jobs)]
         key = next((key for key in keys if key in source.schema.names), None)
-        return KeyedRows(source, key) if key else None
+        return KeyedSource(source, key) if key else None
 
 
 def _input_name(job: Job) -> str:

@@ -17,7 +17,7 @@ import polars as pl
 from rowcall.engine.planning.ids import IdSpec, RenderedChunk, RowRenderer
 from rowcall.errors import JobError
 from rowcall.job import digest
-from rowcall.maintenance.forget.output import JobOutput, KeyedRows
+from rowcall.maintenance.forget.output import JobOutput, KeyedSource
 from rowcall.storage import NO_ID, locate
 from rowcall.storage.records import hash_key
 from rowcall.strategies.cascade.routing_records import cascade_ids
@@ -52,7 +52,7 @@ class Requests:
         for settings_hash, asking in stored.items():
             self._earlier[settings_hash] += self._guesses(asking)
 
-    def of(self, tables: Iterable[KeyedRows]) -> np.ndarray:
+    def of(self, tables: Iterable[KeyedSource]) -> np.ndarray:
         """The requests of these rows, sorted."""
         specs, found = self._specs(self._earlier), [np.empty(0, np.uint64)]
         for rows in tables:
@@ -62,7 +62,7 @@ class Requests:
 
     def twins(
         self,
-        tables: Iterable[KeyedRows],
+        tables: Iterable[KeyedSource],
         requests: np.ndarray,
         settings_hashes: Collection[str],
         but: Set[str],
@@ -90,7 +90,7 @@ class Requests:
         for ids in self._related(chunk.ids[places]):
             yield pl.DataFrame([*halves(ids), heirs], TWINS, orient="col")
 
-    def _rendered(self, rows: KeyedRows, specs: Iterable[IdSpec]) -> Iterator[RenderedChunk]:
+    def _rendered(self, rows: KeyedSource, specs: Iterable[IdSpec]) -> Iterator[RenderedChunk]:
         for spec in specs:
             renderer = None
             with suppress(JobError):  # these rows lack a column that it names

@@ -152,7 +152,7 @@ class KeptAnswers:
         return order
 
     def _replaced_nothing(self, ids: np.ndarray) -> np.ndarray:
-        """Whether each answer was its row's first. A backfilled row's old answer is no other's."""
+        """Whether each answer was its row's first, and so has replaced no older answer."""
         stretches = outcomes(self._ledger, ids, _ROWS_AT_A_TIME)
         runs = [np.asarray(found.rows["replaces"]) for found in stretches]
         return np.asarray(np.concatenate([np.empty(0), *runs]) == 0)

@@ -152,7 +152,7 @@ def _new_spending(own: _Outcome, parts: list[_Outcome], key_hash: int | None) ->
 def _as_failed(
     record: Record, parts: list[tuple[ListedPart, _Outcome]], failed: list[int]
 ) -> Record:
-    """The document's failure is one that the next run would try again, if it has such a one."""
+    """The document's record, with one part's failure: a transient one, if any part has that."""
 
     def kind_of(number: int) -> Kind:
         return Kind(parts[number][1]["kind"] or Kind.INPUT)

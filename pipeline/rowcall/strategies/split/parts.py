@@ -30,7 +30,7 @@ _MOST_DIVISIONS_WHEN_CUT_OFF = 4
 _MOST_PARTS_AT_A_TIME = 2048
 
 
-class Part(NamedTuple):
+class PartSpan(NamedTuple):
     """A span of the document that has this place in its chunk."""
 
     document: int
@@ -42,7 +42,7 @@ class Part(NamedTuple):
 class PartChunk(NamedTuple):
     """Some parts, rendered. Each has the index of its document."""
 
-    parts: list[Part]
+    parts: list[PartSpan]
     rendered: RenderedChunk
     states: np.ndarray
     divided: np.ndarray  # whether smaller parts stand in for it
@@ -92,12 +92,12 @@ class Splitter:
         assert documents.values, "the renderer gives them"
         texts = list(map(as_text, documents.values.values(self.column)))
         parts = [
-            Part(number, *span)
+            PartSpan(number, *span)
             for number in np.flatnonzero(due).tolist()
             for span in self._spans(texts[number])
         ]
         while parts:
-            smaller: list[Part] = []
+            smaller: list[PartSpan] = []
             for some, rendered in self._rendered(documents, texts, parts, wording):
                 cut_off, divided = known.cut_off(rendered.ids), np.zeros(len(some), bool)
                 for n in np.flatnonzero(cut_off | known.too_long(rendered.ids)).tolist():
@@ -110,18 +110,18 @@ class Splitter:
     def _spans(self, text: str) -> list[Span]:
         return _not_blank(cut(text, self._most_bytes, self._overlap_bytes), text)
 
-    def _divide(self, part: Part, text: str, *, cut_off: bool) -> list[Part]:
+    def _divide(self, part: PartSpan, text: str, *, cut_off: bool) -> list[PartSpan]:
         """The part's halves, or none if dividing it is unlikely to help."""
         own, times = text[part.start : part.end], part.times_cut_off + int(cut_off)
         size = len(own.encode())
         if size < _SMALLEST_DIVIDED_BYTES or times > _MOST_DIVISIONS_WHEN_CUT_OFF:
             return []
         spans = _not_blank(halve(own, min(self._overlap_bytes, size // 8)), own)
-        return [Part(part.document, part.start + a, part.start + b, times) for a, b in spans]
+        return [PartSpan(part.document, part.start + a, part.start + b, times) for a, b in spans]
 
     def _rendered(
-        self, documents: RenderedChunk, texts: list[str], parts: list[Part], wording: str | None
-    ) -> Iterator[tuple[list[Part], RenderedChunk]]:
+        self, documents: RenderedChunk, texts: list[str], parts: list[PartSpan], wording: str | None
+    ) -> Iterator[tuple[list[PartSpan], RenderedChunk]]:
         assert documents.values, "the renderer gives them"
         # A quarter of a chunk, since each part is held as a cell, as a prompt and as JSON.
         step = min(max(1, CHUNK_BYTES // 4 // self._most_bytes), _MOST_PARTS_AT_A_TIME)

@@ -42,9 +42,8 @@ async def _reclaim(broker: Broker, files: ShardFiles, shards: list[str]) -> None
         state = ClusterState(redis)
         for run in set(map(run_of, shards)):
             await state.post_roster(run, {})
-        for (
-            shard_id
-        ) in shards:  # the wait for a dead worker is long, and Redis might not outlast it
+        # The wait for a dead worker is long, and Redis might not outlast it.
+        for shard_id in shards:
             await back_up(redis, files, shard_id)
         await asyncio.sleep(_FIRST_REPORTS_S)
         while any(
