@@ -167,9 +167,8 @@ def plan(
     """
     published = PublishedFiles(Location(job.output), name)
     job = with_former_tier(job, published)
-    job_input, strategy = JobInput(job, published, upstream=upstream), strategy_for(job, published)
     backend = backends_for(job, cluster, allow_code=allow_code)[0]
-    check(job_input, strategy, backend, job)
+    job_input, strategy = _checked(job, published, upstream, backend)
     obstacles, code = [], None
     try:
         _check_access(strategy, backend, job)
@@ -209,9 +208,8 @@ async def probe(
 
     published = PublishedFiles(Location(job.output), name)
     job = await asyncio.to_thread(_as_served, job, published)
-    job_input = await read_in_thread(JobInput, job, published, upstream=upstream)
-    strategy = strategy_for(job, published)
-    await asyncio.to_thread(check, job_input, strategy, backends_for(job, cluster)[0], job)
+    usual_backend = backends_for(job, cluster)[0]
+    job_input, strategy = await read_in_thread(_checked, job, published, upstream, usual_backend)
     drafting: list[Job] = []
     strategy.check_backend(drafting.append)
     backend = ProbeBackend(job, drafting, allow_code=allow_code)
@@ -237,6 +235,7 @@ async def probe(
 
 
 def foreseen_in(folder: Location) -> Location:
+    """Where `plan` writes the results when it is given `foresee=folder`."""
     return folder / PARTIAL
 
 
@@ -246,9 +245,8 @@ def check_ahead(
     """Check a job of a chain before its input is there. Returns the columns of its results."""
     published = PublishedFiles(Location(job.output))
     job = _as_served(job, published)
-    job_input, strategy = JobInput(job, published, upstream=upstream), strategy_for(job, published)
     backend = backends_for(job, cluster, allow_code=allow_code)[0]
-    check(job_input, strategy, backend, job)
+    job_input, strategy = _checked(job, published, upstream, backend)
     _check_access(strategy, backend, job)
     return job_input.columns.results
 
@@ -274,6 +272,15 @@ async def cancel(
 
 def _published(job: Job, name: str | None, sample: int | None) -> PublishedFiles:
     return PublishedFiles(Location(job.output), name or (SAMPLE if sample else None))
+
+
+def _checked(
+    job: Job, published: PublishedFiles, upstream: Listing | None, backend: Backend
+) -> tuple[JobInput, Strategy]:
+    """Open the job's whole input, pick its strategy, and `check` them."""
+    job_input, strategy = JobInput(job, published, upstream=upstream), strategy_for(job, published)
+    check(job_input, strategy, backend, job)
+    return job_input, strategy
 
 
 def _check_access(strategy: Strategy, backend: Backend, asked: Job) -> None:

@@ -5,6 +5,7 @@ import pytest
 
 from rowcall.errors import Kind, Throttled
 from rowcall.providers import Model, Request
+from rowcall.providers.credentials.kinds import FixedKey
 from rowcall.providers.exchange import Declined, may_be_billed
 from rowcall.providers.remote import wire_for
 from rowcall.providers.wires.replies.rate_limits import (
@@ -14,7 +15,8 @@ from rowcall.providers.wires.replies.rate_limits import (
 )
 
 KEY = "sk-test-0123456789abcdefghijklmn"
-WIRE = wire_for(Model(name="m", base_url="http://127.0.0.1:1/v1"), "http://127.0.0.1:1/v1", KEY)
+MODEL = Model(name="m", base_url="http://127.0.0.1:1/v1")
+WIRE = wire_for(MODEL, MODEL.urls[0], FixedKey(MODEL, MODEL.urls[0], KEY))
 
 
 def read(status, body):

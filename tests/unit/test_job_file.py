@@ -4,6 +4,8 @@ import pytest
 
 from rowcall.errors import JobError
 from rowcall.job import JobFile
+from rowcall.job.file import apply_override
+from rowcall.providers import Model
 from testbed.settings import job_from
 
 JOB = """\
@@ -178,3 +180,9 @@ def test_an_override_leaves_the_file_and_its_aliases_as_they_were(tmp_path):
     file = JobFile(path)
     changed = file.job(["model.name=b"])
     assert (changed.model.name, changed.fallback.name, file.job().model.name) == ("b", "a", "a")
+
+
+def test_set_completes_a_model_that_is_written_in_short():
+    settings = {"model": "azure/mine"}
+    apply_override(settings, "model.base_url=https://acme.openai.azure.com")
+    assert Model(**settings["model"]).urls == ["https://acme.openai.azure.com/openai/v1"]

@@ -98,7 +98,7 @@ def test_googles_project_may_be_its_number():
 def test_a_model_that_a_cloud_does_not_find_may_be_in_another_region():
     model = Model(**BEDROCK, name="anthropic.claude-opus-5-6")
     error = b'{"error": {"type": "not_found_error", "message": "The model does not exist"}}'
-    outcome = wire_for(model, model.urls[0], "key").decode(404, error)
+    outcome = wire_for(model, model.urls[0], None).decode(404, error)
     assert "eu-west-1 (model.region)" in str(outcome.pause)
 
 

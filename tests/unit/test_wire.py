@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from rowcall.errors import Failure, Kind, Throttled
 from rowcall.providers import Allowance, Message, Model, Reply, Request, Usage
+from rowcall.providers.credentials.kinds import FixedKey
 from rowcall.providers.remote import wire_for
 from rowcall.providers.wires.replies.rate_limits import (
     ANTHROPIC_LIMIT_HEADERS,
@@ -26,7 +27,7 @@ ASKED = [{"role": "user", "content": "Hi"}]
 
 def wire(provider, name="m", **given):
     model = Model(provider=provider, name=name, **given)
-    return wire_for(model, model.urls[0], KEY)
+    return wire_for(model, model.urls[0], FixedKey(model, model.urls[0], KEY))
 
 
 def sent(wire, shape=SHAPE):

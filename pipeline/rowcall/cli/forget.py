@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from pathlib import Path
 
 import click
 
@@ -47,14 +46,14 @@ def forget(
     import asyncio
 
     from rowcall.engine.output.files import PublishedFiles
-    from rowcall.job import JobFile
+    from rowcall.job import job_at
     from rowcall.maintenance.forget import command
     from rowcall.maintenance.forget.matching import keys_meeting
     from rowcall.maintenance.forget.output import JobOutput
 
     with options.reaching(path):
         published = PublishedFiles.find(path, name)
-        job = JobFile(Path(path)).job() if Path(path).is_file() else None
+        job = job_at(path)
         output = JobOutput(published, job)
         chosen = keys_meeting(output, where) if where else {*keys, *more_keys}
         # The output is not locked while the question waits, so no scheduled run is turned away.

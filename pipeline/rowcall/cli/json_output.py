@@ -15,7 +15,7 @@ from rowcall.errors import RowcallError, Terminated
 
 
 class JsonOutput:
-    """Prints that object, if it is `wanted`. Only the first is printed, from whichever thread."""
+    """Prints a command's closing JSON, if it is `wanted`: only once, from whichever thread."""
 
     def __init__(self, *, wanted: bool) -> None:
         self.wanted = wanted
@@ -25,7 +25,7 @@ class JsonOutput:
 
     @staticmethod
     def current() -> JsonOutput:
-        """That of the command that is running."""
+        """The JSON output of the command that is running."""
         output: JsonOutput = click.get_current_context().obj
         return output
 

@@ -149,3 +149,8 @@ def target(command: Callable[..., None]) -> Callable[..., None]:
             command(published=PublishedFiles.find(path, name), **others)
 
     return opening
+
+
+def given_path() -> str:
+    """The JOB|OUTPUT of the command that is running, as the user wrote it."""
+    return str(click.get_current_context().params["path"])

@@ -51,7 +51,7 @@ def status(
 
     if prometheus and (as_json or watch):
         raise click.UsageError("--prometheus prints once. Leave out --json and --watch.")
-    upstream = upstream_of(click.get_current_context().params["path"], published)
+    upstream = upstream_of(options.given_path(), published)
     if snapshot:
         partial = publish_partial(published)
         so_far = partial.summary()
@@ -113,7 +113,7 @@ def errors(published: PublishedFiles, as_json: bool, kinds: tuple[str, ...], exa
     groups = [failures for failures in groups if not kinds or failures.kind in kinds]
     if as_json or groups:
         data = [asdict(failures) for failures in groups]
-        commands = Commands(published, click.get_current_context().params["path"])
+        commands = Commands(published, options.given_path())
         click.echo(json.dumps(data, indent=2) if as_json else describe_failures(groups, commands))
     pending = f", and {summary.pending:,} are pending" if summary.pending else ""
     if summary.waiting:
@@ -184,7 +184,7 @@ def report(
     file = Location.of(to) if to else published.report
     if not file.name.lower().endswith((".html", ".htm")):
         raise JobError(f"-o {to}: Give a name that ends in .html.")
-    path, gold = click.get_current_context().params["path"], None
+    path, gold = options.given_path(), None
     if columns or gold_file or key or random:
         from rowcall.report.scores import Gold, corrections_named
 
@@ -335,13 +335,13 @@ def clean(path: str, unused: bool, yes: bool) -> None:
     from rich.filesize import decimal
 
     from rowcall.engine.output.files import PublishedFiles
-    from rowcall.job import JobFile
+    from rowcall.job import job_at
     from rowcall.maintenance import clean as cleaning
 
     with options.reaching(path):
         ledger = PublishedFiles.find(path).ledger
     # The file may have been edited since it last ran, as when going back to an earlier prompt.
-    also = [JobFile(Path(path)).job()] if Path(path).is_file() else []
+    also = [job] if (job := job_at(path)) else []
     agreed = None
     # The lock is let go while the question waits, so no scheduled run is turned away by it.
     if unused and not yes and (agreed := asyncio.run(cleaning.count_unused(ledger, also))):

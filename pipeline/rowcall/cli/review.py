@@ -46,7 +46,7 @@ def review(
     from rowcall.report.scores import Gold
 
     gold = Gold(columns, gold_file, key) if columns or gold_file or key else None
-    session = Session(published, click.get_current_context().params["path"], gold)
+    session = Session(published, options.given_path(), gold)
     server = ReviewServer(session, port)
     click.echo(server.guard.address)
     say(f"Open this address to review {len(session.table):,} rows. Ctrl-C stops the page.")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from rowcall.cli import options
@@ -29,12 +27,11 @@ def train(
     """Train a classifier on the job's answers and corrections, to use as local/./DIR."""
     from rowcall import training
     from rowcall.engine.output.files import PublishedFiles
-    from rowcall.job import JobFile
+    from rowcall.job import job_at
 
     with options.reaching(path):
         published = PublishedFiles.find(path, name)
-        job = JobFile(Path(path)).job() if Path(path).is_file() else None
-        trained = training.train(published, job, text, output, embeddings)
+        trained = training.train(published, job_at(path), text, output, embeddings)
     if as_json:
         JsonOutput.current().print(trained.model_dump(mode="json"))
     else:

@@ -2,7 +2,7 @@
 
 from rowcall.job.cascade import Cascade
 from rowcall.job.digest import digest, settings_hash
-from rowcall.job.file import JobFile
+from rowcall.job.file import JobFile, job_at
 from rowcall.job.job import Job
 from rowcall.job.probabilities import ProbabilitySettings
 from rowcall.job.sections import DEFAULT_MAX_SIDE, Attach, Budget, Schedule
@@ -22,5 +22,6 @@ __all__ = [
     "Split",
     "Template",
     "digest",
+    "job_at",
     "settings_hash",
 ]

@@ -38,6 +38,7 @@ from rowcall.schema import (
 )
 from rowcall.storage import CodeDigest
 
+CODE_SETTINGS = ("tools", "validators", "on_request_start", "on_request_end")
 # In a stored schema, this names the validator that is the pydantic model which it was made from.
 _MADE_FROM = "x-pydantic-model"
 _STORED = "stored"

@@ -37,7 +37,7 @@ class NearestExamples(BaseModel):
     )
 
     def identity(self) -> dict[str, Any]:
-        """Neither the file's rows nor its folder count, so it can grow and move at no cost."""
+        """What counts in ids: not the file's rows or folder, so it can grow and move for free."""
         return {"from": Location(self.file).name, "nearest": self.nearest}
 
 

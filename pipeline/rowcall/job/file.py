@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -21,8 +21,8 @@ from ruamel.yaml.nodes import MappingNode, SequenceNode
 from rowcall.errors import JobError, nearest, suggest, within
 from rowcall.inputs import anchored_input
 from rowcall.job.job import Job
-from rowcall.providers import Model
 from rowcall.providers.local import resolve_name
+from rowcall.providers.model import expand_shorthand
 from rowcall.storage import Location
 
 MAX_FILE_BYTES = 4 << 20
@@ -31,8 +31,10 @@ MAX_DEPTH = 100
 _MOST_SETTINGS_LISTED = 12
 _TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx")
 # These are taken as typed, because YAML would read colons and braces as structure.
-_PROSE: tuple[str, ...] = ("prompt", "system", "revision", "input", "output", "where")
-_PROSE += ("read.separator", "read.query", "corrections")
+_PROSE = (
+    *("prompt", "system", "revision", "input", "output", "where", "corrections"),
+    *("read.separator", "read.query"),
+)
 # What a file holds that most likely broke it, and the remedy.
 _SLIPS = {
     r"(?m)^```": "Remove the lines with ``` around the settings.",
@@ -44,7 +46,7 @@ _SLIPS = {
 
 
 class _Constructor(SafeConstructor):
-    """YAML 1.2 has no dates, so 2027-01-02 stays text."""
+    """Makes Python values of YAML. As in YAML 1.2, a date such as 2027-01-02 stays text."""
 
 
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
@@ -81,6 +83,11 @@ class JobFile:
         self._settings = _parse(self._text, str(path))
         if not isinstance(self._settings, dict):
             raise JobError(f"{path} must hold settings, one a line, such as `input: rows.parquet`.")
+
+    @classmethod
+    def at(cls, path: str) -> JobFile | None:
+        """The job file that a command's JOB|OUTPUT names, or None if it names an output."""
+        return None if Location.of(path).remote or Path(path).is_dir() else cls(Path(path))
 
     def job(self, overrides: Sequence[str] = ()) -> Job:
         """The job, with each `a.b=value` applied and its paths made absolute."""
@@ -132,6 +139,12 @@ class JobFile:
         return f"{self.path}{line}: {setting}{error}"
 
 
+def job_at(path: str) -> Job | None:
+    """The job as its file has it now, which may differ from its last run. None for an output."""
+    file = JobFile.at(path)
+    return file.job() if file else None
+
+
 def _remedy(text: str) -> str:
     return next(remedy for slip, remedy in _SLIPS.items() if re.search(slip, text))
 
@@ -173,8 +186,7 @@ def apply_override(settings: dict[str, Any], override: str) -> None:
     *parents, last = path.split(".")
     for name in parents:
         if name in ("model", "fallback") and isinstance(settings.get(name), str):
-            with suppress(ValidationError):
-                settings[name] = Model.model_validate(settings[name]).model_dump(exclude_none=True)
+            settings[name] = expand_shorthand(settings[name]) or settings[name]
         if not isinstance(settings.get(name), dict | None):
             raise JobError(f"--set {path}: `{name}` is not a mapping. Set it as a whole.")
         settings[name] = dict(settings.get(name) or {})

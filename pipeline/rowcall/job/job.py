@@ -103,7 +103,7 @@ class Job(ProbabilitySettings):
 
     @field_serializer("input")
     def _without_password(self, address: str) -> str:
-        """Whatever is stored, sent or shown of a job is made by dumping it."""
+        """Leave the password out of every dump: all that is stored, sent or shown is one."""
         return public_input(address)
 
     @model_validator(mode="after")
@@ -218,7 +218,7 @@ class Job(ProbabilitySettings):
         return self.model_copy(update={"split": None})
 
     def validated_columns(self, known: Sequence[str]) -> list[str]:
-        """A text that is split is among them, so that all of it counts in its row's id."""
+        """The validators' columns, and any text that is split, so that all of it is in the id."""
         columns = super().validated_columns(known)
         if self.split is None:
             return columns

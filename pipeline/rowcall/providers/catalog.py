@@ -144,9 +144,9 @@ def _reported_capabilities(model: Model) -> list[str]:
     return [str(each) for each in reported] if type(reported) is list else []
 
 
-def apple_health(model: Model | None = None) -> Json:
-    """The health report of the rtemis-afm bridge, at the model's address or the usual one."""
-    client = _CatalogClient(model or Model(provider="apple", name="afm"))
+def apple_health(model: Model) -> Json:
+    """The health report of the rtemis-afm bridge at the model's address."""
+    client = _CatalogClient(model)
     health = client.ask("/health", from_root=True) or {}
     if type(health.get("model")) is not dict:
         raise JobError(f"The server at {client.address} is not the rtemis-afm bridge.", "base_url")

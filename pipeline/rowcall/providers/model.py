@@ -217,7 +217,7 @@ class Model(BaseModel):
         return [given] if isinstance(given, str) else given
 
     @property
-    def _location(self) -> locations.Location:
+    def _location(self) -> locations.CloudLocation:
         return {"region": self.region, "project": self.project}
 
     @property
@@ -341,12 +341,11 @@ class Model(BaseModel):
     def _expand_shorthand(cls, value: Any) -> Any:
         if not isinstance(value, str):
             return value
-        provider, _, name = value.partition("/")
-        if not name:
+        if not (settings := expand_shorthand(value)):
             raise ValueError(
                 "Write the model as provider/name, such as openai/gpt-6-luna or ollama/qwen3."
             )
-        return {"provider": provider, "name": name}
+        return settings
 
     @model_validator(mode="after")
     def _need_address(self) -> Self:
@@ -441,6 +440,12 @@ class Model(BaseModel):
         except TypeError as cause:
             raise ValueError(f"This cannot be sent as JSON: {cause}.") from cause
         return body
+
+
+def expand_shorthand(text: str) -> dict[str, str] | None:
+    """The settings that `provider/name` stands for, unchecked. None for any other text."""
+    provider, _, name = text.partition("/")
+    return {"provider": provider, "name": name} if name else None
 
 
 def _header_value(name: str, value: Any) -> str | SecretSource:

@@ -11,7 +11,7 @@ from rowcall.engine.progress import Progress
 from rowcall.report.terminal import harmless
 
 
-class Bar(Live):
+class LiveBar(Live):
     """A line and a bar on stderr, which are there from `start` until `stop`."""
 
     def __init__(self) -> None:

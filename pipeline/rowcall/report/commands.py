@@ -6,7 +6,6 @@ import json
 import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from rowcall import providers
@@ -17,7 +16,6 @@ from rowcall.engine.planning.variants import variant_file
 from rowcall.errors import JobError, Kind
 from rowcall.job import Job, JobFile
 from rowcall.report.snapshot import last_job
-from rowcall.storage import Location
 
 _MAX_OVERRIDE_CHARS = 2000
 
@@ -42,10 +40,8 @@ class Commands:
     def __init__(self, published: PublishedFiles, path: str) -> None:
         self._job, self._sample = last_job(published)
         self._variant = ["--as", published.name] if published.name else []
-        self._file = None
-        if not Location.of(path).remote and not Path(path).is_dir():
-            self._file = JobFile(Path(path).absolute())
-        self._target = str(self._file.path) if self._file else published.ledger.output.url
+        self._file = file = JobFile.at(path)
+        self._target = str(file.path.absolute()) if file else published.ledger.output.url
         start = published.last_start()
         self._published = published
         self._settings = start.job if start else published.summary().job

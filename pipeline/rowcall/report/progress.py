@@ -27,9 +27,9 @@ class ProgressDisplay:
         self._samples: deque[tuple[float, int]] = deque(maxlen=int(_RATE_OVER_S / _TICK_S))
         self._bar = None
         if sys.stderr.isatty():
-            from rowcall.report.bar import Bar
+            from rowcall.report.bar import LiveBar
 
-            self._bar = Bar()
+            self._bar = LiveBar()
 
     @asynccontextmanager
     async def showing(self) -> AsyncIterator[None]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from rowcall.engine.output.files import PublishedFiles
 from rowcall.errors import JobError, suggest
-from rowcall.inputs import ReadSettings, Source, list_input
+from rowcall.inputs import open_table
 from rowcall.job import Job
 from rowcall.report.snapshot import warn_if_behind
 from rowcall.report.tables import kept_columns, keys_of, read_by_partition
@@ -30,8 +30,7 @@ def saved_responses(published: PublishedFiles, file: str | None, column: str) ->
 
 
 def _in_file(file: Location, published: PublishedFiles, column: str) -> _Responses:
-    reading = ReadSettings(units="keep", totals="keep")
-    source = Source(list_input(file, published.ledger.paths.root, reading=reading))
+    source = open_table(file, published.ledger.paths.root, [])
     _require(column, source.schema.names)
     tables = source.chunks([column], _CHUNK_ROWS)
     for index, text in enumerate(text for table in tables for text in table[column].to_pylist()):

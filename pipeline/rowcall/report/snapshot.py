@@ -117,7 +117,7 @@ def publish_partial(published: PublishedFiles) -> PublishedFiles:
 
 @contextmanager
 def up_to_date(published: PublishedFiles) -> Iterator[PublishedFiles]:
-    """The published files or, if they are behind the ledger, a passing snapshot of it."""
+    """The published files or, if they are behind the ledger, a temporary snapshot of it."""
     if not is_behind(published):
         yield published
         return

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 
 from pydantic import BaseModel, Field, SkipValidation
 
@@ -21,7 +20,7 @@ from rowcall.report.terminal import harmless, one_line, partition_changes, row_c
 from rowcall.runner import outstanding
 from rowcall.schedule.ticks import TickHistory
 from rowcall.storage import Location
-from rowcall.storage.layout import PARTIAL, OutputPaths
+from rowcall.storage.layout import PARTIAL, SAMPLE, OutputPaths
 
 _RESUME = "Its answers are kept, and `rowcall run` resumes it."
 _MEANINGS = {
@@ -64,14 +63,13 @@ class Status(BaseModel, arbitrary_types_allowed=True):
 
 
 def upstream_of(path: str, published: PublishedFiles) -> dict[str, PublishedFiles]:
-    """If the path is a job file, the results of the earlier jobs of its chain, by their files."""
-    if Location.of(path).remote or Path(path).is_dir():
+    """The results of the earlier jobs of a job file's chain, by their files."""
+    if (own := JobFile.at(path)) is None:
         return {}
-    own = JobFile(Path(path))
     with own.locating():
         earlier = upstream_jobs(own.job())
     start = published.last_start() if earlier else None
-    name = "sample" if published.name == "sample" or (start and start.sample) else None
+    name = SAMPLE if published.name == SAMPLE or (start and start.sample) else None
     return {str(file.path): PublishedFiles(Location(job.output), name) for file, job in earlier}
 
 

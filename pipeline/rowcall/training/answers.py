@@ -34,7 +34,7 @@ class Answers(NamedTuple):
 def read_answers(
     variant: Variant, job: Job | None, text: str, slots: Sequence[AnswerSlot]
 ) -> Answers:
-    """The corrections are read from their file, so they need not have been published yet."""
+    """Read each row's text and answer. Corrections come from their file, published or not."""
     texts = input_columns(variant, [text])[text]
     if not isinstance(texts.dtype, pl.String | pl.Categorical | pl.Enum):
         raise JobError(f"'{text}' holds {texts.dtype}, and a classifier reads text. Name another.")

@@ -28,7 +28,7 @@ class Examples(NamedTuple):
 
 
 def choose_examples(given: Answers) -> Examples:
-    """Raises JobError if there is too little to learn from."""
+    """Choose the texts to learn from. Raises JobError if there are too few."""
     texts = given.texts.str.strip_chars().str.slice(0, MAX_CHARS).fill_null("")
     # Equal texts become one example, or each would vouch for the other when it is held out.
     # Numbering them by hash also shuffles them, whatever the order of the rows.

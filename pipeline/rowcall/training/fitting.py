@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from rowcall.providers.local.kernel import Kernel, RidgeFit
-from rowcall.providers.local.saved import Calibration, LearntQuestion
+from rowcall.providers.local.saved import Calibrator, LearntQuestion
 
 UNKNOWN = -1  # in place of an option's number
 
@@ -65,15 +65,15 @@ def _answered_together(answers: Mapping[str, np.ndarray]) -> list[list[str]]:
     return list(groups.values())
 
 
-def _calibrate(scores: np.ndarray, answers: np.ndarray) -> Calibration:
+def _calibrate(scores: np.ndarray, answers: np.ndarray) -> Calibrator:
     """The calibration under which these answers are likeliest."""
 
-    def calibration(logs: np.ndarray) -> Calibration:
+    def calibration(logs: np.ndarray) -> Calibrator:
         scale, bend = np.exp(logs).round(6).tolist()
-        return Calibration(scale=scale, bend=bend)
+        return Calibrator(scale=scale, bend=bend)
 
     def loss(logs: np.ndarray) -> float:
-        chances = calibration(logs).probabilities(scores)[np.arange(len(answers)), answers]
-        return float(_PULL * np.square(logs - _USUAL).sum() - np.log(chances).sum())
+        probabilities = calibration(logs).probabilities(scores)[np.arange(len(answers)), answers]
+        return float(_PULL * np.square(logs - _USUAL).sum() - np.log(probabilities).sum())
 
     return calibration(minimize(loss, _USUAL, method="Nelder-Mead", bounds=_BOUNDS).x)

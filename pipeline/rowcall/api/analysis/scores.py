@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from rowcall.api import display
 from rowcall.api.jobs.results import Results
 from rowcall.api.jobs.rows import write_rows
 from rowcall.api.keywords import FilePath
+from rowcall.engine.output.files import PublishedFiles
 from rowcall.errors import JobError
 from rowcall.report import scores
 from rowcall.report.scores import DEFAULT_TARGET, Comparison, Gold, Score
@@ -77,21 +79,12 @@ def evaluate(
         results = rowcall.map(texts, "ollama/qwen3", fields={"team": ["billing", "bug"]})
         print(rowcall.evaluate(results, {"team": ["billing", "bug"]})["team"].accuracy)
     """
-    gold = {} if gold is None else gold
-    if not isinstance(job, Results):
-        [run] = scores.find_runs(os.fspath(job), [name] if name else [])
-        found = replace(_gold(gold, gold_file, key, job), random=random)
-        return Scores(scores.evaluate(run, found, target))
-    if name:
-        raise JobError("name: These results are one variant already. Remove it.")
-    with job._as_files() as run:
-        if _has_values(gold) and not (gold_file or key):
-            file = Path(run.folder.path, "gold.arrows")
-            _require_value_per_row(gold, job)
-            write_rows(gold, file)
-            found = Gold({field: field for field in gold}, str(file), in_order=True)
+    columns: Any = {} if gold is None else gold
+    with _run_of(job, name) as run:
+        if isinstance(job, Results) and _has_values(columns) and not (gold_file or key):
+            found = _gold_from_values(columns, len(job), Path(run.folder.path, "gold.arrows"))
         else:
-            found = _gold(gold, gold_file, key)
+            found = _gold_from_columns(columns, gold_file, key, job)
         return Scores(scores.evaluate(run, replace(found, random=random), target))
 
 
@@ -128,11 +121,28 @@ def compare(
         print(rowcall.compare("job.yaml", {"team": "gold"}, ["main", "qwen"]))
     """
     runs = scores.find_runs(os.fspath(job), [names] if isinstance(names, str) else names)
-    return Comparisons(scores.compare(runs, _gold(gold or {}, gold_file, key, job), target))
+    found = _gold_from_columns(gold or {}, gold_file, key, job)
+    return Comparisons(scores.compare(runs, found, target))
 
 
-def _gold(
-    columns: Any, file: FilePath | None, key: str | None, job: FilePath | None = None
+def _run_of(job: FilePath | Results, name: str | None) -> AbstractContextManager[PublishedFiles]:
+    if isinstance(job, Results):
+        return job._as_files(name)
+    [run] = scores.find_runs(os.fspath(job), [name] if name else [])
+    return nullcontext(run)
+
+
+def _gold_from_values(values: Mapping[str, Any], rows: int, file: Path) -> Gold:
+    """Gold that is given as a list for each field, which is written to `file`."""
+    for field, each in values.items():
+        if isinstance(each, str) or not hasattr(each, "__len__") or len(each) != rows:
+            raise JobError(f"gold: Give '{field}' a value for each of the {rows:,} rows.")
+    write_rows(values, file)
+    return Gold({field: field for field in values}, str(file), in_order=True)
+
+
+def _gold_from_columns(
+    columns: Any, file: FilePath | None, key: str | None, job: FilePath | Results
 ) -> Gold:
     if _has_values(columns):
         raise JobError(
@@ -140,7 +150,7 @@ def _gold(
             "path, and no `gold_file` or `key`."
         )
     by_field = {columns: columns} if isinstance(columns, str) else columns
-    corrections = scores.corrections_named(os.fspath(job)) if job else None
+    corrections = None if isinstance(job, Results) else scores.corrections_named(os.fspath(job))
     return Gold(by_field, os.fspath(file) if file else None, key, corrections=corrections)
 
 
@@ -151,9 +161,3 @@ def _has_values(gold: Any) -> bool:
     if not isinstance(gold, Mapping):
         raise JobError('gold: Give it by field, as in {"team": "true_team"}.')
     return not all(isinstance(column, str) for column in gold.values())
-
-
-def _require_value_per_row(gold: Any, results: Results) -> None:
-    for field, values in gold.items():
-        if isinstance(values, str) or not hasattr(values, "__len__") or len(values) != len(results):
-            raise JobError(f"gold: Give '{field}' a value for each of the {len(results):,} rows.")

@@ -9,7 +9,6 @@ from rowcall.api.jobs.forgetting import find_output
 from rowcall.api.jobs.results import Results
 from rowcall.api.jobs.runs import JobLike
 from rowcall.api.keywords import FilePath
-from rowcall.errors import JobError
 from rowcall.training import Training
 
 
@@ -46,7 +45,5 @@ def train(
     """
     if not isinstance(job, Results):
         return training.train(*find_output(job, name), text, os.fspath(output), embeddings)
-    if name:
-        raise JobError("name: These results are one variant already. Remove it.")
-    with job._as_files() as published:
+    with job._as_files(name) as published:
         return training.train(published, None, text, os.fspath(output), embeddings)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from rowcall.api.settings import build, merged
 from rowcall.engine.output.files import PublishedFiles
 from rowcall.errors import JobError
 from rowcall.inputs.tables.rows import key_text
-from rowcall.job import Job, JobFile
+from rowcall.job import Job, job_at
 from rowcall.maintenance.forget import command
 from rowcall.maintenance.forget.matching import keys_meeting
 from rowcall.maintenance.forget.output import JobOutput
@@ -57,7 +56,7 @@ async def aforget(
         raise JobError("Name the rows with either `keys` or `where`.")
     published, built = await asyncio.to_thread(find_output, job, name)
     if where is None:
-        chosen = _spelt(keys)
+        chosen = _key_texts(keys)
     else:
         chosen = await asyncio.to_thread(lambda: keys_meeting(JobOutput(published, built), where))
     return await command.forget(published, built, chosen, broker)
@@ -71,11 +70,10 @@ def find_output(job: JobLike, name: str | None) -> tuple[PublishedFiles, Job | N
     if isinstance(job, Job | Mapping):
         built = job if isinstance(job, Job) else build(Job, merged({}, job))
         return PublishedFiles(Location(built.output), name), built
-    published = PublishedFiles.find(str(job), name)
-    return published, JobFile(Path(job)).job() if Path(job).is_file() else None
+    return PublishedFiles.find(str(job), name), job_at(str(job))
 
 
-def _spelt(keys: object) -> set[str]:
+def _key_texts(keys: object) -> set[str]:
     """The keys as text. One key may stand alone, since text would be taken letter by letter."""
     values = keys if isinstance(keys, Iterable) and not isinstance(keys, str | bytes) else [keys]
     spelt = (key_text(key.as_py() if isinstance(key, pa.Scalar) else key) for key in values)

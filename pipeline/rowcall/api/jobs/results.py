@@ -159,13 +159,18 @@ class Results:
         return kept_columns(names, self._fields).get(self._key) if self._key else None
 
     @contextmanager
-    def _as_files(self) -> Iterator[PublishedFiles]:
-        """These results in a temporary folder, for code that reads a run's published files."""
+    def _as_files(self, name: str | None) -> Iterator[PublishedFiles]:
+        """These results in a temporary folder, for code that reads a run's published files.
+
+        `name` is the variant that the caller has asked for, which must be none.
+        """
+        if name:
+            raise JobError("name: These results are one variant already. Remove it.")
         with TemporaryDirectory() as folder:
             copy = PublishedFiles(Location.of(folder), self._name)
             copy.ledger = Ledger(Location(self._output))
-            for name, table in self._tables.items():
-                setattr(copy, name, table.as_published(getattr(copy, name)))
+            for kind, table in self._tables.items():
+                setattr(copy, kind, table.as_published(getattr(copy, kind)))
             summary = self.summary.model_dump(mode="json")
             if self._input:
                 rows = Location.of(folder) / "rows.arrows"

@@ -21,7 +21,7 @@ from rowcall.errors import JobError, ReasonCode
 from rowcall.inputs import BadValue
 from rowcall.inputs.errors import MAX_NESTING, Unreadable
 from rowcall.inputs.tables.json_text import SCALARS
-from rowcall.inputs.tables.stored import RowDict, in_blocks, table_of, write_tables
+from rowcall.inputs.tables.stored import RowDict, in_blocks, table_of, tables_in, write_tables
 from rowcall.storage.tables import regroup
 
 _CHUNK_ROWS = 65_536
@@ -87,9 +87,7 @@ def _is_lazy(rows: Any) -> bool:
 
 def _from_stream(stream: pa.RecordBatchReader) -> Iterator[pa.Table]:
     try:
-        tables = regroup((pa.Table.from_batches([batch]) for batch in stream), _CHUNK_ROWS)
-        yield next(tables, stream.schema.empty_table())
-        yield from tables
+        yield from tables_in(stream, _CHUNK_ROWS)
     except Exception as error:  # the stream runs the caller's own code
         raise _unreadable(error) from error
 

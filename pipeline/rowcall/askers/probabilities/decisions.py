@@ -168,7 +168,7 @@ def _flat(heats: Mapping[str, Questions]) -> Questions:
 
 
 def _with_examples(context: str | None, examples: Sequence[Message]) -> str | None:
-    """The wire has no earlier turns, so worked examples join the shared context."""
+    """The shared context with the worked examples added, since the wire has no earlier turns."""
     worked = [
         f"Example passage: {asked.text}\nIts right answer: {answered.text}"
         for asked, answered in zip(examples[::2], examples[1::2], strict=True)

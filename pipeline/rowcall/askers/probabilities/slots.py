@@ -148,7 +148,7 @@ def _leaf(node: Node, path: tuple[str, ...], subject: str) -> AnswerSlot | OpenF
     if node.kind == "boolean" and len(node.choices) != 1:
         meanings = {truth: node.choices.get(truth) for truth in TRUTHS}
         return AnswerSlot(path, "noul", f"Does the passage support true for {subject}?", meanings)
-    if choices := node.choices or _scale(node):
+    if choices := node.choices or scale_of(node):
         asked = f"Which value of {subject} does the passage support?"
         return AnswerSlot(path, "choice", asked, choices)
     if node.kind == "array" and node.rest and node.rest.choices and not node.prefix:
@@ -156,7 +156,7 @@ def _leaf(node: Node, path: tuple[str, ...], subject: str) -> AnswerSlot | OpenF
     return OpenField(".".join(path), _WHY_OPEN.get(node.kind, "it has no labels"))
 
 
-def _scale(node: Node) -> Mapping[Any, str | None]:
+def scale_of(node: Node) -> Mapping[Any, str | None]:
     """An integer's values as labels, if its bounds leave few enough."""
     if node.kind != "integer":
         return {}

@@ -9,14 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from rowcall.engine.output.summary import Summary
 from rowcall.errors import JobError, ReasonCode
-from rowcall.job import Job, JobFile
+from rowcall.job import Job, job_at
 from rowcall.storage import MAIN, Busy, CodeDigest, Ledger, Location, PublishedTable
 from rowcall.storage.file_info import FileInfo
 from rowcall.storage.layout import PARTIAL, RUN_LOG, LedgerPaths, OutputPaths
@@ -63,9 +62,9 @@ class PublishedFiles(OutputPaths):
     @classmethod
     def find(cls, path: str, name: str | None = None) -> PublishedFiles:
         """Find them from a job file, an output folder or a variant's folder."""
+        if job := job_at(path):
+            return cls(Location(job.output), name)
         folder = Location.of(path)
-        if not folder.remote and not Path(path).is_dir():
-            return cls(Location(JobFile(Path(path)).job().output), name)
         if LedgerPaths(folder).root.is_folder():
             return cls(folder, name)
         above = Location(folder.url.rpartition("/")[0])

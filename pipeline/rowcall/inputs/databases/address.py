@@ -38,7 +38,7 @@ class PostgresAddress:
 
     @classmethod
     def parse(cls, address: str) -> PostgresAddress:
-        """Raises JobError."""
+        """Split an address into its parts. Raises JobError."""
         parts = _POSTGRES.fullmatch(address.strip().partition("://")[2])
         if not parts:
             raise JobError(

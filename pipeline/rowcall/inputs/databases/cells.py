@@ -2,24 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from rowcall.inputs.tables.stored import table_of
-from rowcall.storage.tables import regroup
-
-_TABLE_ROWS = 4096
 
 Cells: TypeAlias = pa.ChunkedArray | list[Any]
-
-
-def small_tables(stream: pa.RecordBatchReader) -> Iterator[pa.Table]:
-    """A stream's rows, in tables that are small enough to hold as Python values. At least one."""
-    tables = regroup((pa.Table.from_batches([batch]) for batch in stream), _TABLE_ROWS)
-    yield next(tables, stream.schema.empty_table())
-    yield from tables
 
 
 def stored_table(columns: Mapping[str, Cells]) -> pa.Table:

@@ -25,14 +25,16 @@ from adbc_driver_postgresql.dbapi import connect
 from rowcall.errors import JobError
 from rowcall.inputs.column_names import ColumnRenamer
 from rowcall.inputs.databases.address import PostgresAddress
-from rowcall.inputs.databases.cells import Cells, small_tables, stored_table
+from rowcall.inputs.databases.cells import Cells, stored_table
 from rowcall.inputs.errors import MAX_NESTING, Unreadable
 from rowcall.inputs.interruption import raise_if_cancelled
 from rowcall.inputs.tables.inference import nested_too_deeply
 from rowcall.inputs.tables.json_text import BadValue
+from rowcall.inputs.tables.stored import tables_in
 
 _CONNECT_TIMEOUT_S = 30
 _BATCH_BYTES = 4 << 20
+_TABLE_ROWS = 4096  # few enough to hold as Python values
 _MAX_DECIMAL_DIGITS = 38  # past which few libraries read a Parquet file
 _AS_THEY_ARE = {
     "bool",
@@ -144,7 +146,7 @@ def _tables(cursor: Cursor, query: str, rename: ColumnRenamer) -> Iterator[pa.Ta
         **{"adbc.postgresql.batch_size_hint_bytes": str(_BATCH_BYTES)}
     )
     cursor.execute(_converting(query, columns))
-    for table in small_tables(cursor.fetch_record_batch()):
+    for table in tables_in(cursor.fetch_record_batch(), _TABLE_ROWS):
         cells = (column.cells(sent) for column, sent in zip(columns, table.columns, strict=True))
         yield stored_table(dict(zip(names, cells, strict=True)))
 

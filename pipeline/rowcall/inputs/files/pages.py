@@ -18,5 +18,5 @@ class Pages:
         self._ends = [end.start() for end in re.finditer(PAGE_END, text)] if paged else []
 
     def number_at(self, offset: int) -> int | None:
-        """Counted from 1, or None if the text has no pages."""
+        """The page of the character at `offset`, from 1. None if the text has no pages."""
         return bisect_left(self._ends, offset) + 1 if self._ends else None

@@ -59,7 +59,7 @@ def _opened(data: bytes) -> Iterator[Any]:
 
 
 def _page_text(page: Any) -> str | None:
-    """It is empty for a blank page, and None for one that has only images."""
+    """A page's text: empty for a blank page, and None for one that has only images."""
     from pypdfium2.raw import FPDF_PAGEOBJ_IMAGE
 
     with closing(page), closing(page.get_textpage()) as layer:

@@ -18,18 +18,18 @@ from rowcall.inputs.errors import Unreadable
 FIELD_ID = b"PARQUET:field_id"
 
 
-class Column(NamedTuple):
+class LakeColumn(NamedTuple):
     """A table's column, or a member of one, and how a file's is recognised as it."""
 
     name: str
     type: pa.DataType
-    members: tuple[Column, ...]  # of a struct; or a list's item; or a map's key and value
+    members: tuple[LakeColumn, ...]  # of a struct; or a list's item; or a map's key and value
     id: int | None  # which decides, in a file that has ids
     stored_names: tuple[str, ...]  # which decide otherwise
     default: object = None  # for a file that is older than the column
 
 
-def plain_type(kind: pa.DataType, members: Sequence[Column]) -> pa.DataType:
+def plain_type(kind: pa.DataType, members: Sequence[LakeColumn]) -> pa.DataType:
     """The type with these members, all nullable, and without the library's notes on them."""
     if pa.types.is_struct(kind):
         return pa.struct((member.name, member.type) for member in members)
@@ -46,7 +46,7 @@ def member_fields(kind: pa.DataType) -> list[pa.Field]:
     return [kind.field(n) for n in range(kind.num_fields)]
 
 
-def find_stored(columns: Sequence[Column], stored: Sequence[pa.Field]) -> list[str | None]:
+def find_stored(columns: Sequence[LakeColumn], stored: Sequence[pa.Field]) -> list[str | None]:
     """The name under which a file or a struct holds each column, or None where it lacks one."""
     by_id = {
         int(f.metadata[FIELD_ID]): f.name for f in stored if f.metadata and FIELD_ID in f.metadata
@@ -64,7 +64,7 @@ def find_stored(columns: Sequence[Column], stored: Sequence[pa.Field]) -> list[s
 
 def conformed(
     table: pa.Table,
-    columns: Sequence[Column],
+    columns: Sequence[LakeColumn],
     found: Sequence[str | None],
     constants: Mapping[str, pa.Scalar],
 ) -> list[pa.Array | pa.ChunkedArray]:
@@ -81,7 +81,7 @@ def conformed(
     return arrays
 
 
-def _conformed(array: pa.Array, column: Column) -> pa.Array:
+def _conformed(array: pa.Array, column: LakeColumn) -> pa.Array:
     kind = column.type
     if not column.members or pa.types.is_null(array.type):
         # Some writers store nanoseconds in a table of microseconds.
@@ -105,7 +105,7 @@ def _offsets(array: pa.Array) -> pa.Array:
     return pa.array(np.asarray(array.offsets))  # Arrow takes no mask with a slice of offsets
 
 
-def _defaults(column: Column, rows: int) -> pa.Array:
+def _defaults(column: LakeColumn, rows: int) -> pa.Array:
     if column.default is None:
         return pa.nulls(rows, column.type)
     return pa.repeat(pa.scalar(column.default, column.type), rows)

@@ -15,7 +15,7 @@ import pyarrow as pa
 from deltalake import DeltaTable
 
 from rowcall.inputs.errors import Unreadable
-from rowcall.inputs.lakes.columns import Column, member_fields, plain_type
+from rowcall.inputs.lakes.columns import LakeColumn, member_fields, plain_type
 from rowcall.inputs.lakes.paths import file_location
 from rowcall.inputs.lakes.snapshot import NO_ROWS, DataFile, partition_order
 from rowcall.storage.location import Location
@@ -32,7 +32,7 @@ _NULL_FOLDERS = ("__HIVE_DEFAULT_PARTITION__", "")
 
 
 class DeltaSnapshot:
-    """A `Snapshot` of a Delta table."""
+    """A `LakeSnapshot` of a Delta table."""
 
     def __init__(self, root: Location) -> None:
         self._root = root
@@ -90,7 +90,7 @@ class DeltaSnapshot:
         return partition_order(values), action["modification_time"], action["path"]
 
     def _deletion_vectors(self) -> Iterator[tuple[Location, np.ndarray]]:
-        """Those of all files, since the library gives no single one."""
+        """Each file's deleted rows. The library gives them only for all files at once."""
         own_address = self._table.table_uri
         for batch in pa.RecordBatchReader.from_stream(self._table.deletion_vectors()):
             for path, kept in zip(batch["filepath"], batch["selection_vector"], strict=True):
@@ -120,13 +120,13 @@ def _has_variant(kind: Any) -> bool:
     return any(map(_has_variant, [*inner, *kind.get("fields", ())]))
 
 
-def _column(field: pa.Field, mapping: str) -> Column:
+def _column(field: pa.Field, mapping: str) -> LakeColumn:
     members = tuple(_column(member, mapping) for member in member_fields(field.type))
     notes = {} if mapping == "none" else field.metadata or {}
     stored_name = notes.get(b"delta.columnMapping.physicalName", field.name.encode()).decode()
     id = notes.get(b"delta.columnMapping.id") if mapping == "id" else None
     kind = plain_type(field.type, members)
-    return Column(field.name, kind, members, id and int(id), (stored_name,))
+    return LakeColumn(field.name, kind, members, id and int(id), (stored_name,))
 
 
 def _as_text(value: pa.Scalar) -> str | None:

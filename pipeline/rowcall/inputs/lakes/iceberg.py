@@ -23,7 +23,7 @@ from pyiceberg.table.puffin import PuffinFile
 from pyiceberg.transforms import IdentityTransform, VoidTransform
 
 from rowcall.inputs.errors import Unreadable
-from rowcall.inputs.lakes.columns import FIELD_ID, Column, member_fields, plain_type
+from rowcall.inputs.lakes.columns import FIELD_ID, LakeColumn, member_fields, plain_type
 from rowcall.inputs.lakes.iceberg_metadata import latest_metadata, read_metadata
 from rowcall.inputs.lakes.paths import file_location
 from rowcall.inputs.lakes.snapshot import NO_ROWS, DataFile, partition_order
@@ -35,7 +35,7 @@ _DELETE_FILES_HELD = 64  # one may serve many data files
 
 
 class IcebergSnapshot:
-    """A `Snapshot` of an Iceberg table, at the given metadata file or else at its latest."""
+    """A `LakeSnapshot` of an Iceberg table, at the given metadata file or else at its latest."""
 
     def __init__(self, root: Location, metadata: Location | None) -> None:
         self._root = root
@@ -60,13 +60,13 @@ class IcebergSnapshot:
     def _locate(self, path: str) -> Location:
         return file_location(path, self._root, self._metadata.location)
 
-    def _column(self, field: pa.Field) -> Column:
+    def _column(self, field: pa.Field) -> LakeColumn:
         id, members = (
             int(field.metadata[FIELD_ID]),
             tuple(map(self._column, member_fields(field.type))),
         )
         kind, default = plain_type(field.type, members), self._schema.find_field(id).initial_default
-        return Column(field.name, kind, members, id, self._names.get(id, ()), default)
+        return LakeColumn(field.name, kind, members, id, self._names.get(id, ()), default)
 
     def _entries(self) -> Iterator[ManifestEntry]:
         if (snapshot := self._metadata.current_snapshot()) is None:

@@ -23,7 +23,7 @@ def read_metadata(file: Location) -> TableMetadata:
 
 
 def latest_metadata(root: Location) -> TableMetadata:
-    """That with the highest number. Raises Unreadable if another may as well be the current one."""
+    """The metadata with the highest number. Raises Unreadable if another may be the current."""
     infos = {
         file: info
         for file, info in (root / "metadata").files().items()

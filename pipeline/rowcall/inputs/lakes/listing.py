@@ -13,7 +13,7 @@ from rowcall.inputs.column_names import ColumnRenamer
 from rowcall.inputs.errors import Unreadable, check_size, read_errors
 from rowcall.inputs.files.lakes import LakeTable
 from rowcall.inputs.lakes.part import DataPart
-from rowcall.inputs.lakes.snapshot import DataFile, Snapshot, library_errors
+from rowcall.inputs.lakes.snapshot import DataFile, LakeSnapshot, library_errors
 from rowcall.inputs.listing import Loaded
 from rowcall.inputs.parts import EmptyPart, PartWriter
 from rowcall.storage.location import Location
@@ -91,7 +91,7 @@ class LakeListing:
         return chosen
 
 
-def _snapshot_of(where: Location, table: LakeTable) -> Snapshot:
+def _snapshot_of(where: Location, table: LakeTable) -> LakeSnapshot:
     if table.kind == "Delta":
         require_extra("delta", "input")
         from rowcall.inputs.lakes.delta import DeltaSnapshot

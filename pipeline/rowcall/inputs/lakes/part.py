@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rowcall.inputs.errors import Unreadable, read_errors
-from rowcall.inputs.lakes.columns import Column, conformed, find_stored
+from rowcall.inputs.lakes.columns import LakeColumn, conformed, find_stored
 from rowcall.inputs.lakes.snapshot import DataFile
 from rowcall.inputs.tables.stored import ROW_FAULT
 from rowcall.storage.parquet import open_parquet, read_parquet
@@ -19,7 +19,9 @@ _SMALL_BYTES = 64 << 10  # reading the footer alone would fetch as much
 class DataPart:
     """A `Part` that is read in place. `columns` are the table's, by the job's names for them."""
 
-    def __init__(self, file: DataFile, columns: Mapping[str, Column], deleted: np.ndarray) -> None:
+    def __init__(
+        self, file: DataFile, columns: Mapping[str, LakeColumn], deleted: np.ndarray
+    ) -> None:
         self._file, self._columns, self._deleted = file, columns, deleted
         self.is_small = file.size <= _SMALL_BYTES
         with read_errors(file.location):

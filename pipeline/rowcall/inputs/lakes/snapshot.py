@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rowcall.errors import JobError
 from rowcall.inputs.errors import Unreadable
-from rowcall.inputs.lakes.columns import Column
+from rowcall.inputs.lakes.columns import LakeColumn
 from rowcall.storage.location import Location
 
 
@@ -22,18 +22,18 @@ class DataFile(NamedTuple):
     size: int
     version: str  # changes when rows are deleted from it
     constants: dict[str, pa.Scalar]  # the columns that its partition gives
-    partition: dict[str, str | None]  # as `Snapshot.partition_value` spells it
+    partition: dict[str, str | None]  # as `LakeSnapshot.partition_value` spells it
 
 
-class Snapshot(Protocol):
+class LakeSnapshot(Protocol):
     """A table at one moment."""
 
     @property
-    def columns(self) -> Sequence[Column]: ...
+    def columns(self) -> Sequence[LakeColumn]: ...
 
     @property
     def files(self) -> Sequence[DataFile]:
-        """In an order that later snapshots keep."""
+        """Its data files, in an order that later snapshots keep."""
 
     def deleted_rows(self, file: DataFile) -> np.ndarray:
         """The positions of the file's rows that are no longer in the table, in order, each once."""

@@ -17,7 +17,7 @@ import pyarrow as pa
 from rowcall.inputs.errors import MAX_COLUMNS, TooWide
 from rowcall.inputs.tables.inference import by_key, infer
 from rowcall.inputs.tables.json_text import decode_all, encode
-from rowcall.storage.tables import with_leaves
+from rowcall.storage.tables import regroup, with_leaves
 
 _FIELDS = b"rowcall.fields"
 
@@ -81,6 +81,13 @@ def in_blocks(
             block, size = [], 0
     if block:
         yield block
+
+
+def tables_in(stream: pa.RecordBatchReader, most_rows: int) -> Iterator[pa.Table]:
+    """A stream's rows, in tables of bounded size. There is one even if there is no row."""
+    tables = regroup((pa.Table.from_batches([batch]) for batch in stream), most_rows)
+    yield next(tables, stream.schema.empty_table())
+    yield from tables
 
 
 def _by_name(table: pa.Table) -> dict[str, tuple[pa.Field, pa.ChunkedArray]]:

@@ -52,7 +52,7 @@ class AzureBatches(OpenAIBatches):
         return [each for each in listed if each.created_at >= created_at and each.id != batch_id]
 
     def read_batch(self, data: Any) -> Batch:
-        """Azure's manual shows OpenAI's form, and one with capitals, dates and null counts."""
+        """Read a batch in OpenAI's form, or in Azure's own, with capitals and dates."""
         status = data["status"].lower()
         times = {
             name: datetime.fromisoformat(value).timestamp()

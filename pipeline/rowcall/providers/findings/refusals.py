@@ -7,11 +7,10 @@ import re
 from rowcall.providers.findings import connections
 from rowcall.providers.findings.finding import Fault, Finding
 from rowcall.providers.model import Model
-from rowcall.providers.wires.replies.failures import Cause, ErrorBody
+from rowcall.providers.wires.replies.failures import CAUSE_CHARS, Cause, ErrorBody
 
 LAST_REMEDY = "Check the account, any gateway in between, and the job's settings."
 
-_CAUSE_CHARS = 400  # what follows is often a copy of the request
 _FAULTS: dict[Cause, Fault] = {
     Cause.KEY: "key",
     Cause.CREDIT: "credit",
@@ -53,7 +52,7 @@ def of_cause(cause: Cause, error: ErrorBody, model: Model, url: str, usual: str)
 
 def of_request(error: ErrorBody, model: Model) -> Finding | None:
     """The finding for a request that was refused as malformed, if the error names a part of it."""
-    for words in (error.param, error.message[:_CAUSE_CHARS]):
+    for words in (error.param, error.message[:CAUSE_CHARS]):
         if _ABOUT_THE_SCHEMA.search(words):
             return Finding(
                 "schema",
@@ -66,7 +65,7 @@ def of_request(error: ErrorBody, model: Model) -> Finding | None:
 
 
 def _of_not_found(error: ErrorBody, model: Model, usual: str) -> Finding:
-    words = f"{error.labels} {error.param} {error.message[:_CAUSE_CHARS]}"
+    words = f"{error.labels} {error.param} {error.message[:CAUSE_CHARS]}"
     if _ABOUT_A_DEPLOYMENT.search(words):
         remedy = (
             f"The resource has no deployment named '{model.name}'. Give model.name the name of "

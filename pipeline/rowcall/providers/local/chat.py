@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from rowcall.errors import Failure, Kind, Paused, ReasonCode
+from rowcall.providers.credentials.kinds import FixedKey
 from rowcall.providers.exchange import Endpoint, Exchange, Request
 from rowcall.providers.model import Model
 from rowcall.providers.remote import RemoteEndpoint
@@ -31,7 +32,8 @@ class ChatServer:
         key = secrets.token_hex()  # other users of the machine can reach a loopback port too
         context_tokens = model.num_ctx or CONTEXT_TOKENS
         server, address = await asyncio.to_thread(_serve, weights, context_tokens, key)
-        return cls(server, RemoteEndpoint(model, f"{address}/v1", key, timeout_s))
+        url = f"{address}/v1"
+        return cls(server, RemoteEndpoint(model, url, FixedKey(model, url, key), timeout_s))
 
     async def send(self, request: Request) -> Exchange:
         async with self._slots:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from rowcall.errors import JobError, Paused
+from rowcall.extras import require_extra
 from rowcall.providers.exchange import Accounting, Exchange, Reply, Request
 from rowcall.providers.local.chat import ChatServer
 from rowcall.providers.local.encoder import Embedder
@@ -20,7 +20,6 @@ from rowcall.providers.model import Model
 from rowcall.schema import Shape
 
 _CHARS_PER_TOKEN = 4
-_EXTRA = ("huggingface_hub", "onnxruntime", "tokenizers", "xllamacpp")
 _REMOTE_ONLY = (
     "base_url",
     "api_key_env",
@@ -34,12 +33,7 @@ _REMOTE_ONLY = (
 
 def check(model: Model, shape: Shape | None) -> None:
     """Raise `JobError` if the model cannot run here or cannot give such answers. No network."""
-    if not all(map(find_spec, _EXTRA)):
-        raise JobError(
-            "Embedded models need rowcall's extra `local`. In a clone of rowcall, run "
-            '`pip install ".[local]"`; or run `pip install "rowcall[local] @ git+URL"` with the '
-            "URL that you installed from. Or choose another model, such as ollama/qwen3."
-        )
+    require_extra("local")
     for setting in _REMOTE_ONLY:
         if getattr(model, setting) is not None:
             raise JobError(f"An embedded model has no setting '{setting}'. Remove it.", setting)

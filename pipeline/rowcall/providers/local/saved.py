@@ -19,7 +19,7 @@ DESCRIPTION, ARRAYS = "classifier.json", "classifier.npz"
 _NAMES_SHOWN = 5
 
 
-class Calibration(BaseModel):
+class Calibrator(BaseModel):
     """Turns one question's scores into probabilities.
 
     Scores are near 0 or 1. Each is bent, so that a small one may count for more, and then scaled.
@@ -42,7 +42,7 @@ class LearntQuestion(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     options: list[str] = Field(min_length=2)
-    calibration: Calibration
+    calibration: Calibrator
 
 
 class Description(BaseModel):
@@ -84,7 +84,7 @@ class SavedClassifier(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path) -> SavedClassifier:
-        """Raises JobError if the folder is damaged."""
+        """Load the classifier in a folder. Raises JobError if that is damaged."""
         description = read_description(folder)
         try:
             content = (folder / ARRAYS).read_bytes()

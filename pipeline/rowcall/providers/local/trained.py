@@ -46,8 +46,8 @@ class TrainedClassifier(EmbeddedDecider):
         for name, learnt in description.questions.items():
             end = start + len(learnt.options)
             if name in questions:
-                chances = learnt.calibration.probabilities(scores[start:end]).tolist()
-                by_option = dict(zip(learnt.options, chances, strict=True))
+                probabilities = learnt.calibration.probabilities(scores[start:end]).tolist()
+                by_option = dict(zip(learnt.options, probabilities, strict=True))
                 decisions[name] = {option: by_option[option] for option in questions[name].options}
             start = end
         return decisions

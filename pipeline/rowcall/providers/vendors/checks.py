@@ -55,7 +55,7 @@ def check_settings(
 
 
 def _address_problems(model: Model) -> Iterator[Problem]:
-    """A cloud serves Claude at one path and other models at another, so the two must agree."""
+    """Find an address that does not fit its model. A cloud has a path of its own for Claude."""
     if not (model.hosted and VENDORS[model.provider].variants and model.vendor.sign_in):
         return
     is_claude = model.vendor.wire == "messages"

@@ -16,10 +16,10 @@ from rowcall.errors import RowcallError
 from rowcall.providers.model import Model
 from rowcall.providers.vendors.settings import resolve
 from rowcall.providers.vendors.vendor import WireName
+from rowcall.providers.wires.replies.failures import CAUSE_CHARS
 
 Changes = dict[str, Any]
 
-_CAUSE_CHARS = 400  # what follows is often a copy of the request
 _REFUSES = re.compile(
     r"unsupported|not? (longer )?support|deprecated|not (permitted|allowed|compatible)|unknown"
     r"|unrecogni[sz]ed|unexpected|unavailable|forbidden|only (1|the default)|may only",
@@ -41,7 +41,7 @@ class DefaultRefused(RowcallError):
 
 def changes_for(model: Model, api: WireName, words: str) -> Changes | None:
     """The settings that avoid the default which an error's words are about, if there is one."""
-    words = words[:_CAUSE_CHARS]
+    words = words[:CAUSE_CHARS]
     if _TOO_COMPLEX.search(words) and model.enforced_output != "prompt":
         return {"structured_output": "prompt"}
     if not _REFUSES.search(words):

@@ -16,7 +16,7 @@ from rowcall.providers.vendors.vendor import Vendor
 _REGION = re.compile(r"[a-z]{2,20}(-[a-z]{1,20}){1,3}-?[0-9]{1,2}")
 _PROJECT = re.compile(r"([a-z0-9][a-z0-9.-]{0,252}:)?[a-z0-9][a-z0-9-]{0,62}")  # DOMAIN:ID is old
 
-Location = Mapping[str, str | None]  # the values of `region` and `project`
+CloudLocation = Mapping[str, str | None]  # the values of `region` and `project`
 
 
 def from_environment(vendor: Vendor) -> dict[str, str]:
@@ -29,7 +29,7 @@ def from_environment(vendor: Vendor) -> dict[str, str]:
     return found
 
 
-def check(vendor: Vendor, location: Location) -> None:
+def check(vendor: Vendor, location: CloudLocation) -> None:
     """Raise `ValueError` unless the location is whole and fit for the vendor's address."""
     for setting, variables in vendor.location_env.items():
         if not location[setting]:
@@ -50,7 +50,7 @@ def check(vendor: Vendor, location: Location) -> None:
         )
 
 
-def default_address(vendor: Vendor, location: Location) -> str | None:
+def default_address(vendor: Vendor, location: CloudLocation) -> str | None:
     """The vendor's own address, at a location that has passed `check`."""
     if not (vendor.base_url and vendor.location_env):
         return vendor.base_url

@@ -85,15 +85,15 @@ class StratifiedSample:
     """Draws a few rows of each group, and then any rows. The draw is the same every time."""
 
     def __init__(self, table_rows: int, size: int) -> None:
-        self._size, self._dice = size, np.random.default_rng(0)
-        self._any = self._dice.choice(table_rows, min(table_rows, size), replace=False)
+        self._size, self._random = size, np.random.default_rng(0)
+        self._any = self._random.choice(table_rows, min(table_rows, size), replace=False)
         # Each row gets a random number, and a group keeps the rows with its lowest.
         self._drawn: dict[Group, tuple[np.ndarray, np.ndarray]] = {}
 
     def offer(self, group: Group, places: np.ndarray) -> None:
         kept, numbers = self._drawn.get(group, (np.empty(0, np.int64), np.empty(0)))
         kept = np.append(kept, places.astype(np.int64))
-        numbers = np.append(numbers, self._dice.random(len(places)))
+        numbers = np.append(numbers, self._random.random(len(places)))
         if len(kept) > _ROWS_PER_GROUP:
             lowest = np.argpartition(numbers, _ROWS_PER_GROUP)[:_ROWS_PER_GROUP]
             kept, numbers = kept[lowest], numbers[lowest]

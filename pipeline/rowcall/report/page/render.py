@@ -25,9 +25,7 @@ from rowcall.report.page.state import state_of
 from rowcall.report.page.templates import environment, stylesheet
 from rowcall.report.snapshot import up_to_date
 from rowcall.report.status import Status, status_of
-from rowcall.report.tables import (
-    read_published,
-)
+from rowcall.report.tables import read_published
 from rowcall.report.terminal import dollars
 
 if TYPE_CHECKING:

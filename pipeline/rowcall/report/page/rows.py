@@ -14,7 +14,7 @@ from rowcall.report.terminal import KEY_CHARS, one_line
 from rowcall.schema import QuotePlace
 
 
-class Span(NamedTuple):
+class TextPiece(NamedTuple):
     """A stretch of a text, which the answer may quote."""
 
     text: str
@@ -26,7 +26,7 @@ class Passage:
     """A named text: a cell of the input, the prompt or the reply."""
 
     name: str
-    spans: list[Span]
+    spans: list[TextPiece]
     left_out: int = 0  # characters at its end
 
     @classmethod
@@ -37,9 +37,9 @@ class Passage:
         shown, spans, done = text[:max_chars], [], 0
         for quote in sorted(quotes, key=lambda quote: quote.start):
             start, end = max(quote.start, done), max(quote.end, done)
-            spans += [Span(shown[done:start]), Span(shown[start:end], quoted=True)]
+            spans += [TextPiece(shown[done:start]), TextPiece(shown[start:end], quoted=True)]
             done = end
-        spans.append(Span(shown[done:]))
+        spans.append(TextPiece(shown[done:]))
         return cls(name, [span for span in spans if span.text], len(text) - len(shown))
 
     @property
@@ -110,7 +110,7 @@ class RowView:
         )
 
 
-class Verdict(NamedTuple):
+class GoldCheck(NamedTuple):
     """A field's gold, as text, and whether the model's answer differs from it."""
 
     gold: str
@@ -126,7 +126,7 @@ def row_view(
     answer: Mapping[str, object],
     model_answer: Mapping[str, object],
     fields: Iterable[str],
-    verdicts: Mapping[str, Verdict],
+    verdicts: Mapping[str, GoldCheck],
     max_chars: int,
 ) -> RowView:
     """A row's cells and some of its fields. `answer` is the model's with any corrections."""
@@ -138,7 +138,7 @@ def row_view(
     return RowView(name, status, _cell_passages(job, cells, answer, max_chars), views)
 
 
-def row_name(job: Job, key: str | None, index: int, repeat: int | None) -> str:
+def row_title(job: Job, key: str | None, index: int, repeat: int | None) -> str:
     name = one_line(key, KEY_CHARS) if key else str(index)
     return f"{name}, repeat {repeat}" if job.repeat else name
 

@@ -27,7 +27,7 @@ from rowcall.report.page.groups import (
     gold_members,
     label_members,
 )
-from rowcall.report.page.rows import Passage, RowView, Verdict, row_name, row_view, show_command
+from rowcall.report.page.rows import GoldCheck, Passage, RowView, row_title, row_view, show_command
 from rowcall.report.tables import kept_columns, keys_of, read_by_partition, shown_values
 from rowcall.storage.published import WHOLE
 
@@ -146,20 +146,20 @@ class RowSampler:
     def _keys(self, table: pa.Table) -> Sequence[str | None]:
         return keys_of(table, self._key) if self._key else [None] * len(table)
 
-    def _gold(self, places: np.ndarray) -> dict[int, dict[str, tuple[str | None, Verdict]]]:
+    def _gold(self, places: np.ndarray) -> dict[int, dict[str, tuple[str | None, GoldCheck]]]:
         """By place and field, the model's answer as it was scored, and the verdict on it."""
-        found: dict[int, dict[str, tuple[str | None, Verdict]]] = defaultdict(dict)
+        found: dict[int, dict[str, tuple[str | None, GoldCheck]]] = defaultdict(dict)
         for field, rows in self._scored.items():
             shown = rows.filter(rows["place"].is_in(places.tolist()))
             for place, gold, given, right in shown["place", "gold", "predicted", "right"].rows():
-                found[place][field] = given, Verdict(gold, wrong=not right)
+                found[place][field] = given, GoldCheck(gold, wrong=not right)
         return found
 
     def _view(
         self,
         values: dict[str, Any],
         key: str | None,
-        scored: Mapping[str, tuple[str | None, Verdict]],
+        scored: Mapping[str, tuple[str | None, GoldCheck]],
     ) -> RowView:
         job, index = self._job, values["_index"]
         # A scored field may be a path inside a column, which the results do not have.
@@ -167,7 +167,7 @@ class RowSampler:
         answer |= {name: values[name] for name in job.answer_columns}
         view = row_view(
             job,
-            row_name(job, key, index, values.get(REPEAT)),
+            row_title(job, key, index, values.get(REPEAT)),
             values["_status"],
             cells={name: values[column] for name, column in self._inputs.items()},
             answer=answer,

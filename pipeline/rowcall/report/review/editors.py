@@ -10,25 +10,24 @@ from typing import Any, Literal
 import orjson
 import polars as pl
 
-from rowcall.askers.probabilities.slots import spelling
+from rowcall.askers.probabilities.slots import scale_of, spelling
 from rowcall.engine.labels import as_labels
 from rowcall.errors import JobError
 from rowcall.job import Job
 from rowcall.report.page.rows import cell_text
 from rowcall.schema import Node
 
-Kind = Literal["label", "labels", "number", "text", "lines", "json"]
+EditorKind = Literal["label", "labels", "number", "text", "lines", "json"]
 _NO_VALUE = "(none)"
-_MAX_SCALE = 10  # whole numbers within this range are picked like labels
 _LABELS_IN_VIEW = 20
 
 
 @dataclass(frozen=True)
-class Editor:
+class FieldEditor:
     """The control for one field. A form holds it as a list of texts, as HTML forms do."""
 
     name: str
-    kind: Kind
+    kind: EditorKind
     nullable: bool = False
     choices: dict[str, Any] = field(default_factory=dict)  # each label's value, by its spelling
     meanings: dict[str, str | None] = field(default_factory=dict)
@@ -89,12 +88,12 @@ class Editor:
         return known.eq_missing(given)
 
 
-def editors_of(job: Job) -> list[Editor]:
+def editors_of(job: Job) -> list[FieldEditor]:
     """An editor for each of the job's fields. A vector has none."""
     if job.model.embeds:
         return []
     if job.shape is None:
-        return [Editor(name, "text") for name in job.answer_columns]
+        return [FieldEditor(name, "text") for name in job.answer_columns]
     tree = job.shape.tree
     optional = tree.columns.keys() - tree.root.required if tree.has_fields else set()
     return [
@@ -109,18 +108,10 @@ def labels_of(node: Node) -> Mapping[Any, str | None]:
         return node.choices
     if node.kind == "boolean":
         return dict.fromkeys([True, False])
-    low, high = node.constraints.get("minimum"), node.constraints.get("maximum")
-    if (
-        node.kind == "integer"
-        and isinstance(low, int)
-        and isinstance(high, int)
-        and high - low <= _MAX_SCALE
-    ):
-        return dict.fromkeys(range(low, high + 1))
-    return {}
+    return scale_of(node)
 
 
-def _editor(name: str, node: Node, *, nullable: bool) -> Editor:
+def _editor(name: str, node: Node, *, nullable: bool) -> FieldEditor:
     items = node.rest if node.kind == "array" and not node.prefix else None
     single = items or node
     if labels := labels_of(single):
@@ -128,7 +119,7 @@ def _editor(name: str, node: Node, *, nullable: bool) -> Editor:
         meanings = {spelling(label): meaning for label, meaning in labels.items()}
         if nullable and not items:
             choices[_NO_VALUE], meanings[_NO_VALUE] = None, None
-        return Editor(name, "labels" if items else "label", nullable, choices, meanings)
+        return FieldEditor(name, "labels" if items else "label", nullable, choices, meanings)
     if single.kind == "string":
-        return Editor(name, "lines" if items else "text", nullable)
-    return Editor(name, "number" if node.kind in ("integer", "number") else "json", nullable)
+        return FieldEditor(name, "lines" if items else "text", nullable)
+    return FieldEditor(name, "number" if node.kind in ("integer", "number") else "json", nullable)

@@ -11,7 +11,7 @@ import polars as pl
 import pyarrow as pa
 
 from rowcall.report.review.decisions import Decisions
-from rowcall.report.review.editors import Editor
+from rowcall.report.review.editors import FieldEditor
 from rowcall.report.review.labels import Labels, as_text
 from rowcall.report.review.table import ReviewTable
 from rowcall.report.scores.shares import label_shares
@@ -73,13 +73,15 @@ class Figures:
             if 0 < len(labels) <= _MAX_CONFUSED_LABELS:
                 yield name, confusion(pairs, labels)
 
-    def _draws(self, editor: Editor, decisions: Decisions) -> tuple[np.ndarray, pa.Table]:
+    def _draws(self, editor: FieldEditor, decisions: Decisions) -> tuple[np.ndarray, pa.Table]:
         """The places of the drawn rows that count, and the person's values there."""
         places, decided = decisions.of_field(editor.name, random=True)
         asked = (self._table.index["status"][places] != "skipped").to_numpy()
         return places[asked], decided.filter(pa.array(asked, pa.bool_()))
 
-    def _shares(self, editor: Editor, places: np.ndarray, decided: pa.Table) -> dict[str, Share]:
+    def _shares(
+        self, editor: FieldEditor, places: np.ndarray, decided: pa.Table
+    ) -> dict[str, Share]:
         gold = as_text(editor, decided).fill_null("")
         pairs = Counter(zip(gold, self._labels.answers[editor.name][places], strict=True))
         triples = [(gold, given, n) for (gold, given), n in pairs.items()]

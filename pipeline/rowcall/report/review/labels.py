@@ -11,7 +11,7 @@ import pyarrow as pa
 from rowcall.engine.labels import as_labels
 from rowcall.report.page.charts import Bar, Distribution
 from rowcall.report.review.decisions import Decisions
-from rowcall.report.review.editors import Editor, labels_of
+from rowcall.report.review.editors import FieldEditor, labels_of
 from rowcall.report.review.mapped import leaves_of
 from rowcall.report.review.table import ReviewTable
 from rowcall.schema import Node
@@ -63,7 +63,7 @@ class Labels:
         return gold.scatter(places, as_text(self.editors[field], values)) if len(places) else gold
 
 
-def as_text(editor: Editor, answers: pa.Table) -> pl.Series:
+def as_text(editor: FieldEditor, answers: pa.Table) -> pl.Series:
     """A field's column as the texts that `eval` compares."""
     values = pl.Series(editor.name, answers[editor.name])
     return as_labels(values, values, editor.options)

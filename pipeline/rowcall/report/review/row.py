@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rowcall.engine.corrections import Correction
 from rowcall.inputs import REPEAT, Rows
-from rowcall.report.page.rows import Passage, RowView, Verdict, cell_text, row_name, row_view
+from rowcall.report.page.rows import GoldCheck, Passage, RowView, cell_text, row_title, row_view
 from rowcall.report.review.decisions import Decisions
 from rowcall.report.review.table import ReviewTable
 from rowcall.report.tables import shown_values
@@ -50,7 +50,7 @@ class ReviewRow:
     @property
     def name(self) -> str:
         state = self.state
-        return row_name(self.table.job, state["key"], state["index"], state["repeat"])
+        return row_title(self.table.job, state["key"], state["index"], state["repeat"])
 
     def view(self, max_chars: int = MAX_TEXT_CHARS) -> RowView:
         state, cells = self.state, self.stored_cells
@@ -88,10 +88,10 @@ class ReviewRow:
             if isinstance(text, str) and text
         ]
 
-    def _verdicts(self) -> dict[str, Verdict]:
+    def _verdicts(self) -> dict[str, GoldCheck]:
         place = self.state["place"]
         return {
-            name: Verdict(gold, wrong=not self.table.matches_gold[name][place])
+            name: GoldCheck(gold, wrong=not self.table.matches_gold[name][place])
             for name, known in self.table.gold.items()
             if (gold := cell_text(known.slice(place, 1).to_list()[0]))
         }

@@ -12,7 +12,6 @@ import pyarrow as pa
 from rowcall.engine.corrections import ORIGINAL, model_answers
 from rowcall.engine.output.files import PublishedFiles
 from rowcall.engine.partitions.names import renamed
-from rowcall.engine.planning.job_input import JobInput
 from rowcall.errors import JobError, suggest
 from rowcall.inputs import REPEAT, folded
 from rowcall.job import Job
@@ -115,11 +114,12 @@ class ReviewTable:
         ):
             return {}
         try:
-            known = JobInput(job, published).source.schema.names
+            variant = Variant(published)
+            known = variant.source.schema.names
             names = [n for n in known if n not in kept and (whole_row or folded(n) in wanted)]
             if not names:
                 return {}
-            return self._for_repeats(Gold({n: n for n in names}).read(Variant(published)))
+            return self._for_repeats(Gold({n: n for n in names}).read(variant))
         except JobError as error:
             self.unseen = f"`keep` leaves the rows' text out of the results. {error}"
             return {}

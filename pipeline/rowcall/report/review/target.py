@@ -91,10 +91,9 @@ def _key_for(job: Job, cells: pa.Table) -> str | None:
 
 def _unique_columns(cells: pa.Table, job: Job) -> Iterator[str]:
     """The columns that tell all rows apart. Those named like an id come first."""
+    rows = len(cells) // (job.repeat or 1)
     kinds = (pa.types.is_integer, pa.types.is_string, pa.types.is_large_string)
     for field in sorted(cells.schema, key=lambda f: not f.name.lower().endswith(("id", "key"))):
         usable = field.name not in job.answer_columns and any(each(field.type) for each in kinds)
-        if usable and pc.count_distinct(cells[field.name]).as_py() * (job.repeat or 1) == len(
-            cells
-        ):
+        if usable and pc.count_distinct(cells[field.name]).as_py() == rows:
             yield field.name

@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from rowcall.engine.planning.job_input import JobInput
 from rowcall.errors import JobError, suggest
 from rowcall.inputs import ROW_INDEX, Source, open_table
-from rowcall.report.scores.variant import INDEX, Variant, marks_of, places_of
+from rowcall.report.scores.variant import INDEX, Variant, places_of, row_hashes
 from rowcall.storage import Location
 
 _CHUNK_ROWS = 65_536
@@ -80,20 +79,12 @@ def _opened(file: str, variant: Variant, names: list[str]) -> Source:
     return open_table(Location.of(file), variant.published.ledger.output, names)
 
 
-def _source(variant: Variant) -> Source:
-    """The input, in the order of the variant's rows. A sample has no partitions."""
-    job = variant.job
-    if not variant.partitioned:
-        job = job.model_copy(update={"partition_by": []})
-    return JobInput(job, variant.published).source.repeated(1)
-
-
 def _prompt_columns(variant: Variant) -> pl.DataFrame:
     """The input columns that the prompt reads, for a variant's rows. Raises JobError."""
     template = variant.job.template
     if variant.job.keep is not None:
         with suppress(JobError, OSError):
-            source = _source(variant)
+            source = variant.source
             names = template.columns(source.schema.names)
             return _from_input(variant, source, names)[names]
     return variant.inputs(template.columns(list(variant.kept)))
@@ -102,7 +93,7 @@ def _prompt_columns(variant: Variant) -> pl.DataFrame:
 def _gold_columns(variant: Variant, names: list[str]) -> pl.DataFrame:
     """Read gold from the input, where it may have been corrected, if its rows are the same."""
     with suppress(JobError, OSError):
-        source = _source(variant)
+        source = variant.source
         if variant.identifying and set(variant.identifying) <= set(source.schema.names):
             return _from_input(variant, source, names)
     return input_columns(variant, names)
@@ -112,7 +103,7 @@ def input_names(variant: Variant) -> list[str]:
     """The names of the input's columns, as far as they can still be read."""
     if variant.job.keep is not None:
         with suppress(JobError, OSError):
-            return list(_source(variant).schema.names)
+            return list(variant.source.schema.names)
     return list(variant.kept)
 
 
@@ -121,7 +112,7 @@ def input_columns(variant: Variant, names: list[str]) -> pl.DataFrame:
     if all(name in variant.kept for name in names):
         return variant.inputs(names)
     try:
-        source = _source(variant)
+        source = variant.source
     except JobError as gone:
         missing = next(name for name in names if name not in variant.kept)
         raise JobError(f"The results have no input column '{missing}'. {gone}") from gone
@@ -136,7 +127,7 @@ def _from_input(variant: Variant, source: Source, names: list[str]) -> pl.DataFr
     if variant.partitioned:
         if not identifying:
             raise _input_changed()
-        places = places_of(*marks_of([variant.inputs(identifying), table.select(identifying)]))
+        places = places_of(*row_hashes([variant.inputs(identifying), table.select(identifying)]))
     if (places < len(table)).fill_null(False).all():
         table = table[places]
         if not identifying or table.select(identifying).equals(variant.inputs(identifying)):

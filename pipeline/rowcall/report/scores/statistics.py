@@ -63,7 +63,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Confusion:
-    """`rows[g][p]` counts gold label g answered as label p. A last column counts no answer."""
+    """A confusion matrix, as `rows[gold][answer]`. A last column counts rows with no answer."""
 
     labels: list[str]
     rows: list[list[int]]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from rowcall.engine.corrections import Corrections
 from rowcall.errors import JobError
-from rowcall.job import JobFile
+from rowcall.job import job_at
 from rowcall.report.scores.fields import fields_in
 from rowcall.report.scores.gold import Gold, input_columns, input_names
 from rowcall.report.scores.variant import Variant
@@ -30,9 +29,7 @@ class Truths:
 
 def corrections_named(path: str) -> str | None:
     """The corrections of a job file, which may have been named since its last run."""
-    if Location.of(path).remote or not Path(path).is_file():
-        return None
-    return JobFile(Path(path)).job().corrections
+    return job.corrections if (job := job_at(path)) else None
 
 
 def read_truths(gold: Gold, variant: Variant) -> dict[str, Truths]:

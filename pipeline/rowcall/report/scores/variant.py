@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 
 import polars as pl
 import pyarrow as pa
@@ -11,9 +12,11 @@ import pyarrow as pa
 from rowcall.engine.corrections import CORRECTED, ORIGINAL
 from rowcall.engine.output.files import PublishedFiles
 from rowcall.engine.partitions.names import renamed
+from rowcall.engine.planning.job_input import JobInput
 from rowcall.errors import JobError, suggest
-from rowcall.inputs import REPEAT
+from rowcall.inputs import REPEAT, Source
 from rowcall.job import Job
+from rowcall.job.asking import CODE_SETTINGS
 from rowcall.report.scores.fields import Field, fields_in
 from rowcall.report.snapshot import warn_if_behind
 from rowcall.report.tables import half_written, kept_columns, keys_of
@@ -28,8 +31,6 @@ MAIN = "main"
 INDEX = "_index"
 # Columns that are added here: a row's place in the whole table, and the name of its partition.
 PLACE, _PARTITION = "rowcall:place", "rowcall:partition"
-# A run from Python may have had functions that no name stands for. Scoring needs none of them.
-_CODE = ("tools", "validators", "on_request_start", "on_request_end")
 _SPENDING = ("_status", "_cost", "_input_tokens", "_output_tokens", "_elapsed", "_attempts")
 
 
@@ -51,7 +52,8 @@ class Variant:
     def __init__(self, published: PublishedFiles) -> None:
         self.name, self.published = published.name or MAIN, published
         settings = published.summary().job
-        self.job = Job.from_stored({k: v for k, v in settings.items() if k not in _CODE})
+        # A run from Python may have had functions that no name stands for. Scoring needs none.
+        self.job = Job.from_stored({k: v for k, v in settings.items() if k not in CODE_SETTINGS})
         self.partitioned = published.results.partitioned
         results = self._first_repeats(published.results)
         if (self.job.repeat or 1) > 1:
@@ -63,6 +65,14 @@ class Variant:
         self._wanted: pl.Series | None = None  # places; None for all
         self._row_name = [_PARTITION, INDEX] if self.partitioned else [INDEX]
         self.rows = self._read(PLACE, *self._row_name, *_SPENDING)
+
+    @cached_property
+    def source(self) -> Source:
+        """The job's input as it is now, in the order of these rows. Raises JobError."""
+        job = self.job
+        if not self.partitioned:  # a sample has no partitions
+            job = job.model_copy(update={"partition_by": []})
+        return JobInput(job, self.published).source.repeated(1)
 
     @property
     def identifying(self) -> list[str]:
@@ -80,7 +90,7 @@ class Variant:
         return self._read(*(self._column(self.kept[name]).alias(name) for name in names))
 
     def columns(self, names: Sequence[str]) -> pl.DataFrame:
-        """Those of these columns that the results have, as they were published."""
+        """Read these columns as they were published, leaving out any that the results lack."""
         return self._read(*(self._column(name) for name in names if name in self._schema))
 
     def answers(self, field: str) -> pl.Series:
@@ -152,7 +162,7 @@ class Variant:
 def align(variants: Sequence[Variant]) -> int:
     """Narrow the variants to the rows that they share, and return how many others there were."""
     if any(variant.partitioned for variant in variants):
-        marks = marks_of(_shared_cells(variants))
+        marks = row_hashes(_shared_cells(variants))
     else:
         marks = [variant.rows[INDEX] for variant in variants]
     shared = marks[0]
@@ -185,7 +195,7 @@ def _shared_cells(variants: Sequence[Variant]) -> list[pl.DataFrame]:
     return [variant.inputs(names) for variant in variants]
 
 
-def marks_of(tables: Sequence[pl.DataFrame]) -> list[pl.Series]:
+def row_hashes(tables: Sequence[pl.DataFrame]) -> list[pl.Series]:
     """For tables with the same columns, a number for each row that no other of its table has.
 
     The n-th row with certain cells gets the same number in each table, wherever it stands.

@@ -18,7 +18,7 @@ from rowcall.providers.wires.content import objects_in
 from rowcall.providers.wires.replies.rate_limits import MAX_WAIT_S, duration_s
 
 _READ_CHARS = 2000
-_CAUSE_CHARS = 400  # the cause comes first; what follows is often a copy of the request
+CAUSE_CHARS = 400  # the cause comes first; what follows is often a copy of the request
 
 
 class Cause(Enum):
@@ -190,7 +190,7 @@ def _from_object(error: dict[str, Any], whole: str) -> ErrorBody:
 def _retry_delay_s(details: list[Any]) -> float | None:
     for detail in details:
         match detail:
-            case {"retryDelay": str(delay)} if wait_s := duration_s(delay[:_CAUSE_CHARS]):
+            case {"retryDelay": str(delay)} if wait_s := duration_s(delay[:CAUSE_CHARS]):
                 return min(wait_s, MAX_WAIT_S)
     return None
 
@@ -224,7 +224,7 @@ def lacks_capacity(status: int, verdict: Kind | Cause, error_body: ErrorBody) ->
 
 def names_rate_limit(error_body: ErrorBody) -> bool:
     """Whether the message is of a rate limit. The code is no guide, as a full tier may share it."""
-    message = error_body.message[:_CAUSE_CHARS]
+    message = error_body.message[:CAUSE_CHARS]
     return bool(_RATE_LIMIT.search(message)) and not _NO_CAPACITY.search(_words(error_body))
 
 
@@ -241,7 +241,7 @@ def advice_on(status: int, error_body: ErrorBody) -> str:
 
 
 def _words(error_body: ErrorBody) -> str:
-    return f"{error_body.labels} {error_body.message[:_CAUSE_CHARS]}"
+    return f"{error_body.labels} {error_body.message[:CAUSE_CHARS]}"
 
 
 def classify(status: int, error_body: ErrorBody) -> Kind | Cause:
