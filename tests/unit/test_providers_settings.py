@@ -127,3 +127,11 @@ def test_the_responses_api_is_chosen_where_it_is_needed(given, plain, with_tools
 def test_a_decision_model_is_known_and_has_no_sampling(given):
     model = Model(**given)
     assert (model.decides, model.gives_logprobs, effective_settings(model)) == (True, False, {})
+
+
+def test_a_token_in_a_list_of_the_body_is_not_previewed_or_quoted():
+    servers = [{"name": "crm", "authorization_token": "hush-hush-123"}]
+    model = Model(provider="anthropic", name="m", extra_body={"mcp_servers": servers})
+    shown = preview(model, Request([Message("user", "Hi")]))["body"]["mcp_servers"]
+    assert shown == [{"name": "crm", "authorization_token": "[hidden]"}]
+    assert wire_for(model, model.urls[0], None).scrub("Bad hush-hush-123") == "Bad [hidden]"

@@ -40,7 +40,7 @@ def preview(model: Model, request: Request) -> dict[str, Any]:
     body = orjson.loads(wire.encode(replace(request, on_chunk=None)))
     extra = {name: body[name] for name in model.extra_body or () if name in body}
     url = addresses.public_address(wire.url) if model.urls else f"local/{model.name}"
-    return {"url": url, "body": body | secrets.hide_in_body(extra)}
+    return {"url": url, "body": body | secrets.hide_in_body(extra, in_lists=True)}
 
 
 def url_for(model: Model, request: Request) -> str:

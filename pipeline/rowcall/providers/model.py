@@ -309,7 +309,7 @@ class Model(BaseModel):
         if self.extra_headers:
             values["extra_headers"] = dict.fromkeys(self.extra_headers, secrets.HIDDEN)
         if self.extra_body:
-            values["extra_body"] = secrets.hide_in_body(self.extra_body)
+            values["extra_body"] = secrets.hide_in_body(self.extra_body, in_lists=False)
         return values
 
     # Validators of this mode run from the last to the first, so this one sees no shorthand.

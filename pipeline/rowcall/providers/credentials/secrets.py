@@ -31,19 +31,29 @@ def in_url(url: str) -> Iterator[str]:
 
 
 def in_body(value: Any) -> Iterator[str]:
-    """The credentials that some gateways take in the request body."""
-    if isinstance(value, dict):
+    """The credentials in a request's body, as for a gateway or a vendor's own tools."""
+    if isinstance(value, list):
+        for item in value:
+            yield from in_body(item)
+    elif isinstance(value, dict):
         for name, item in value.items():
-            if _is_secret(name, item):
-                yield item
-            else:
-                yield from in_body(item)
+            yield from [item] if _is_secret(name, item) else in_body(item)
 
 
-def hide_in_body(value: Any) -> Any:
+def hide_in_body(value: Any, *, in_lists: bool) -> Any:
+    """A copy of a request's body without its credentials.
+
+    What is stored cannot hide those `in_lists`: they have always counted in the ids of answers,
+    and ids are made again from the stored settings.
+    """
+    if isinstance(value, list) and in_lists:
+        return [hide_in_body(item, in_lists=True) for item in value]
     if not isinstance(value, dict):
         return value
-    return {k: HIDDEN if _is_secret(k, v) else hide_in_body(v) for k, v in value.items()}
+    return {
+        name: HIDDEN if _is_secret(name, item) else hide_in_body(item, in_lists=in_lists)
+        for name, item in value.items()
+    }
 
 
 def _is_secret(name: str, value: Any) -> bool:
