@@ -1,5 +1,6 @@
 """A query as the input, on a real Postgres server."""
 
+import asyncio
 import signal
 import traceback
 from datetime import UTC, date, datetime, time
@@ -9,6 +10,7 @@ from urllib.parse import quote
 import pyarrow as pa
 import pytest
 
+import rowcall
 from rowcall.errors import JobError
 from rowcall.inputs import BadValue
 from rowcall.job import JobFile
@@ -249,3 +251,22 @@ def test_ctrl_c_cancels_a_slow_query(server, job):
     run.signal(signal.SIGINT)
     run.exits(130)
     assert server.sql(sleeping) == "0"
+
+
+def test_cancelling_a_run_in_python_cancels_a_slow_query(server, job):
+    job.edit(input=server.url, read={"query": "SELECT pg_sleep(600)::text AS text"})
+
+    async def until_sleeping(queries):
+        sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+        while int(server.sql(sleeping)) != queries:
+            await asyncio.sleep(0.05)
+
+    async def start_and_cancel():
+        run = asyncio.create_task(rowcall.arun(job.file))
+        await until_sleeping(1)
+        run.cancel()
+        await until_sleeping(0)
+        await asyncio.wait([run])
+        return run
+
+    assert asyncio.run(asyncio.wait_for(start_and_cancel(), 30)).cancelled()

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
-from rowcall.api.keywords import ModelKeywords, ModelLike
+from rowcall.api.keywords import ModelKeywords, ModelLike, Schema
 from rowcall.errors import JobError
 from rowcall.job import Job
 from rowcall.job.file import anchored, explain, settings_in, suggest_setting
 from rowcall.providers import Model
-from rowcall.schema import checks_more, is_pydantic
+from rowcall.providers.model import expand_shorthand
+from rowcall.schema import PydanticShape, Shape, checks_more, is_pydantic, schema_from_fields
 
 Settings = dict[str, Any]
 S = TypeVar("S", bound=BaseModel)
@@ -61,13 +62,21 @@ def model_of(model: ModelLike | None, changes: Mapping[str, Any]) -> Model:
         return _validated(Model, _overlaid(_model_settings(model), changes))
 
 
+def shape_of(schema: Schema | None, fields: Mapping[str, Any] | None) -> Shape:
+    """The shape that exactly one of these arguments gives. Raises JobError."""
+    if (schema is None) == (fields is None):
+        raise JobError("Give either `schema` or `fields`.")
+    with naming_setting("schema" if fields is None else "fields"):
+        if fields is not None:
+            return Shape(schema_from_fields(fields))
+        return PydanticShape(schema) if is_pydantic(schema) else Shape(cast(Any, schema))
+
+
 def _model_settings(model: ModelLike | None) -> Mapping[str, Any]:
     if isinstance(model, Mapping):
         return model
-    if isinstance(model, str):
-        provider, _, name = model.partition("/")
-        if name:  # not validated yet: it may be incomplete, as Azure's is without its address
-            return {"provider": provider, "name": name}
+    if isinstance(model, str) and (settings := expand_shorthand(model)):
+        return settings  # not validated yet: Azure's, for one, is incomplete without its address
     return given(_validated(Model, model))
 
 

@@ -108,7 +108,7 @@ def chat(
 @click.option("--api-key-file", metavar="PATH", help="The file that holds the API key.")
 @click.option("--keyring-service", metavar="NAME", help="The keyring entry that holds the API key.")
 @click.option("--decision", is_flag=True, help="Only decision models.")
-@click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+@options.as_json
 def models(target: str | None, decision: bool, as_json: bool, **settings: Any) -> None:
     """List a provider's models, or check and describe one. No model is called.
 

@@ -12,12 +12,11 @@ from rowcall.inputs.settings import ReadSettings
 from rowcall.inputs.source import Source
 from rowcall.inputs.tables.json_text import BadValue
 from rowcall.inputs.tables.rows import REPEAT, Rows, python_values
-from rowcall.inputs.tables.stored import ROW_FAULT, ROW_INDEX
+from rowcall.inputs.tables.stored import ROW_INDEX
 
 __all__ = [
     "PAGED",
     "REPEAT",
-    "ROW_FAULT",
     "ROW_INDEX",
     "TEXT_COLUMN",
     "BadValue",

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, cast
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 
 from rowcall.api.keywords import Schema
-from rowcall.api.settings import naming_setting
+from rowcall.api.settings import shape_of
 from rowcall.errors import Failure, Issue, JobError, Kind
-from rowcall.schema import PydanticShape, Shape, is_pydantic, schema_from_fields
+from rowcall.schema import Shape
 
 
 class Verdict(NamedTuple):
@@ -47,15 +47,7 @@ def validate(
     """
     if isinstance(responses, str):
         raise JobError("Give a list of responses, also for one.")
-    if fields is not None and schema is None:
-        with naming_setting("fields"):
-            shape = Shape(schema_from_fields(fields))
-    elif schema is not None and fields is None:
-        with naming_setting("schema"):
-            shape = PydanticShape(schema) if is_pydantic(schema) else Shape(cast(Any, schema))
-    else:
-        raise JobError("Give either `schema` or `fields`.")
-    return list(verdicts(responses, shape))
+    return list(verdicts(responses, shape_of(schema, fields)))
 
 
 def verdicts(responses: Iterable[Any], shape: Shape) -> Iterator[Verdict]:

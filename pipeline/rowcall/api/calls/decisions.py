@@ -14,13 +14,11 @@ from rowcall.api.blocking import blocking
 from rowcall.api.calls.agent import Agent
 from rowcall.api.calls.call import Attachments
 from rowcall.api.keywords import ModelLike, OverrideKeywords, Schema
-from rowcall.api.settings import build, naming_setting
+from rowcall.api.settings import naming_setting, shape_of
 from rowcall.askers.probabilities.decisions import count_questions
 from rowcall.askers.probabilities.questions import questions_of
-from rowcall.askers.probabilities.slots import AnswerFields, OpenField, answer_fields
+from rowcall.askers.probabilities.slots import OpenField, answer_fields
 from rowcall.engine.output.probabilities import probabilities_of
-from rowcall.errors import JobError
-from rowcall.job import ProbabilitySettings
 from rowcall.providers import Usage
 from rowcall.storage import RECORD_SCHEMA
 
@@ -139,10 +137,10 @@ def as_questions(
         questions = rowcall.as_questions(fields={"team": ["billing", "bug"]})
         questions["team"]["instructions"] = "Who should answer?"
     """
-    form = _form(schema, fields)
+    found = answer_fields(shape_of(schema, fields))
     with naming_setting("fields" if fields else "schema"):
-        form.require_closed("A decision model")
-    return questions_of(form.slots)
+        found.require_closed("A decision model")
+    return questions_of(found.slots)
 
 
 def decidability(
@@ -164,15 +162,5 @@ def decidability(
         found = rowcall.decidability(fields={"team": ["billing", "bug"], "why": "string"})
         print(bool(found), found.open)
     """
-    slots, open_fields = _form(schema, fields)
+    slots, open_fields = answer_fields(shape_of(schema, fields))
     return Decidability(open_fields, None if open_fields else count_questions(slots))
-
-
-def _form(schema: Schema | None, fields: Mapping[str, Any] | None) -> AnswerFields:
-    # Any chat model takes any schema, and this one is never asked.
-    shape = build(
-        ProbabilitySettings, {"model": "ollama/any", "schema": schema, "fields": fields}
-    ).shape
-    if shape is None:
-        raise JobError("Give either `schema` or `fields`.")
-    return answer_fields(shape)
