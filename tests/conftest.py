@@ -16,8 +16,8 @@ os.environ.update(
     AZURE_TOKEN_CREDENTIALS="EnvironmentCredential",
     NO_GCE_CHECK="true",
 )
-# Tests run side by side, and idle threads of BLAS spin on the cores that the others need.
-os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Tests run side by side, and idle threads of BLAS and llama.cpp spin on cores that others need.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_THREAD_LIMIT="1")
 
 
 def pytest_addoption(parser):

@@ -1,7 +1,8 @@
 """Real Ollama and llama-server on loopback, with a tiny chat model.
 
 The model exercises the protocols; its answers mean little. `make tools` prepares it by running
-this module.
+this module. Each server has one thread: several spin as they wait for each other, which makes them
+many times slower when other tests have the cores.
 """
 
 import os
@@ -67,7 +68,7 @@ def prepare():
 
         wanted = ["config.json", "tokenizer*.json", "special_tokens_map.json", "*.safetensors"]
         snapshot_download(HUB_REPO, allow_patterns=wanted, local_dir=folder)
-        Path(folder, "Modelfile").write_text("FROM .\n")
+        Path(folder, "Modelfile").write_text("FROM .\nPARAMETER num_thread 1\n")
         call("create", MODEL, "--quantize", "q8_0")
         lines = call("show", MODEL, "--modelfile").splitlines()
         blob = next(line.removeprefix("FROM ") for line in lines if line.startswith("FROM "))
