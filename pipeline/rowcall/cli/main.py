@@ -48,7 +48,10 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except Paused as paused:
             output.print_error(paused)
-            say(f"Paused: {paused}\nThe same command resumes the job.")
+            if ctx.invoked_subcommand in ("run", "retry"):
+                say(f"Paused: {paused}\nThe same command resumes the job.")
+            else:
+                say(f"Error: {paused}")
             ctx.exit(Exit.PAUSED)
         except RowcallError as error:
             output.print_error(error)

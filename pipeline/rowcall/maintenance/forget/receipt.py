@@ -63,7 +63,7 @@ class Receipt(BaseModel):
         if self.in_input:
             lines.append(
                 f"{_count(self.in_input, 'row')} still in the input, which would be asked again. "
-                "Delete that there before the next run."
+                "Edit the input before the next run."
             )
         lines += [
             f"The same rows in {output}, the output of another job of the chain. "

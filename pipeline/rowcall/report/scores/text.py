@@ -78,8 +78,8 @@ def _comparison(field: str, comparison: Comparison) -> str:
         lines += [
             f"{comparison.best} leads {name} by {100 * difference.lead:.1f} points "
             f"({low:.1f} to {high:.1f}), which {verdict} (p {p}).",
-            f"  Only {comparison.best} is right on {difference.only_best:,} rows, "
-            f"and only {name} on {difference.only_other:,}.",
+            f"  Rows that only {comparison.best} gets right: {difference.only_best:,}. "
+            f"Rows that only {name} does: {difference.only_other:,}.",
         ]
     return "\n".join(lines)
 
