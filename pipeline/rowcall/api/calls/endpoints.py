@@ -29,6 +29,7 @@ class _Way(NamedTuple):
     """All that a model's endpoints are made from."""
 
     model: Model
+    urls: tuple[str, ...]
     limits: Limits
     api_keys: tuple[str | None, ...]
     headers: tuple[str, ...]
@@ -68,7 +69,7 @@ def open_endpoints(model: Model, limits: Limits, api_keys: tuple[str | None, ...
     if _may_share(model):
         headers = tuple(read_headers(model).values())
         network = tuple(map(os.environ.get, _NETWORK_VARIABLES))
-        way = _Way(model, limits, api_keys, headers, network)
+        way = _Way(model, tuple(model.urls), limits, api_keys, headers, network)
         endpoints = _open().pop(way, None) or OpenEndpoints(model, limits, way)
         _open()[way] = endpoints
     else:
