@@ -1,4 +1,10 @@
-"""The protocol of a backend, which decides where requests go."""
+"""The protocol of a backend, which decides where requests go.
+
+To add one, write a class in `backends/`, where `LocalBackend` is the shortest example. Its `run`
+can use an `Executor` to send live, or call `answer_row` with a `Sender` of its own. Add it to
+`backends_for` and `outstanding` in `runner.py`. Every run makes every backend, so import its
+libraries only when it has work.
+"""
 
 from __future__ import annotations
 

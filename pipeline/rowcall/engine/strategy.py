@@ -1,4 +1,19 @@
-"""The protocol of a strategy, which decides which requests answer a row."""
+"""The protocol of a strategy, which decides which requests answer a row.
+
+To add one:
+
+1. Subclass `PlainStrategy` in `strategies/`, and override `run`. Ask the model through
+   `RunContext.ask`, which gives you every backend, the budget and resuming.
+2. Add its setting to `Job` and `MapKeywords`, the settings that it excludes to `CONFLICTS`, and a
+   branch in `runner.py`. Then run `make docs`.
+3. Name any file of its own in `storage/layout.py`. If that file can hold a row's data, erase it in
+   `maintenance/forget/`.
+
+`RunContext.ask` stores each answer under its `Row.id`, whatever was asked. So a strategy that
+changes the answers has two choices. It can add its setting to `Job.identity`, which changes every
+id. Or it can give the rows ids of its own, as the cascade does. It must then override `identity`,
+`result_ids`, and `stored_ids` or `sampled_ids`, or `rowcall clean` deletes its answers.
+"""
 
 from __future__ import annotations
 

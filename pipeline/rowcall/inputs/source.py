@@ -29,7 +29,8 @@ class Source:
     """The input as it was when opened.
 
     `own_rows` gives each row's own values, from which requests are made. `chunks` gives tables
-    with one type for each column, as in `schema`, from which results are made.
+    with one type for each column, as in `schema`, from which results are made. Keeping the two
+    apart means that no other row or file can change a row's id.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""The one place where a model call touches the network, and the rules for every connection."""
+"""The one place where a model call touches the network, and the rules for every connection.
+
+It uses pyreqwest directly, since passing httpx's types through it costs about as much as the rest
+of a row. Only the Batch APIs use httpx.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""The paid replies and tools' results of unfinished rows, kept only until each row is final."""
+"""The paid replies and tools' results of unfinished rows, kept only until each row is final.
+
+They are kept apart from segments, which never change, so that they can be deleted. The ledger then
+holds no transcript unless the job asks for one.
+"""
 
 from __future__ import annotations
 

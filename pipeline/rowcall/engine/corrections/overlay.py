@@ -1,4 +1,7 @@
-"""Lay corrections over the model's answers, and take them off again."""
+"""Lay corrections over the model's answers, and take them off again.
+
+A correction belongs to a row and not to a request, so it has no record in the ledger.
+"""
 
 from __future__ import annotations
 

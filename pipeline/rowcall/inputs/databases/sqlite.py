@@ -1,4 +1,7 @@
-"""Read a query from a SQLite file."""
+"""Read a query from a SQLite file.
+
+This does not use ADBC, which rounds large integers and releases the caller's own locks.
+"""
 
 from __future__ import annotations
 

@@ -1,8 +1,7 @@
 """Give a file's rows the columns that its table has now.
 
 Since the file was written, columns and their members may have been added, dropped, renamed or
-widened. Each library does this too, but only for a whole table at once, or with a whole file in
-memory.
+widened.
 """
 
 from __future__ import annotations
