@@ -6,7 +6,7 @@ import logging
 import math
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Coroutine, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,11 +76,16 @@ class ChatAsker:
         system = "\n\n".join(filter(None, [system, goal])) or None
         return Request(messages, system, None, self.toolbox.specs, shared=shared, borrowed=borrowed)
 
-    async def converse(
+    def converse(
+        self, request: Request, dialogue: Dialogue, details: AnswerDetails, cells: Mapping[str, Any]
+    ) -> Coroutine[Any, Any, str | None]:
+        if self.transcript or self.toolbox or self.validators or self.hooks:
+            return self._converse_with_id(request, dialogue, details, cells)
+        return _Conversation(self, request, dialogue, details).answer(cells)
+
+    async def _converse_with_id(
         self, request: Request, dialogue: Dialogue, details: AnswerDetails, cells: Mapping[str, Any]
     ) -> str | None:
-        if not (self.transcript or self.toolbox or self.validators or self.hooks):
-            return await _Conversation(self, request, dialogue, details).answer(cells)
         conversation = self.conversation_id or new_conversation_id()
         transcript = None
         if self.transcript:
@@ -141,7 +146,9 @@ class _Conversation:
         reply = await (self._gather(asker.toolbox) if asker.toolbox else self._ask())
         if not asker.validation:
             return None
-        reasks_left, correction, wrong_replies = asker.reasks, list[Message](), list[Reply]()
+        reasks_left = asker.reasks
+        correction: list[Message] = []
+        wrong_replies: list[Reply] = []
         while True:
             try:
                 return await self._accept(reply, cells)

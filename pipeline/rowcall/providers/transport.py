@@ -37,6 +37,7 @@ MAX_REPLY_BYTES = 16 * 2**20  # after decompression; over ten times any model's 
 _MAX_STREAM_BYTES = 8 * MAX_REPLY_BYTES  # each token comes wrapped in an event
 # More than the cores, since a thread that has a reply waits for the GIL, and reads nothing then.
 _NETWORK_THREADS = 8
+_COPIED_BYTES = 32 * 2**10  # a larger body costs more to copy than to lend
 _CONNECT_TIMEOUT_S = 20.0
 # Under the 5 s after which uvicorn and llama.cpp hang up, so that no request races their close.
 _IDLE_TIMEOUT_S = 4.0
@@ -52,7 +53,7 @@ Builder = TypeVar("Builder", bound=BaseClientBuilder)
 
 
 class Transport:
-    """An HTTP client that POSTs to one URL, with no retries and no redirects.
+    """An HTTP client that POSTs JSON to one URL, with no retries and no redirects.
 
     It speaks HTTP/1.1, with a connection for each request in flight. HTTP/2 would queue
     requests behind the server's cap on streams, where the flow control cannot see them.
@@ -120,7 +121,12 @@ class Transport:
         return response.status, None, partial(_header, response)
 
     def _request(self, body: bytes, headers: Mapping[str, str] | None) -> RequestBuilder:
-        request = self._client.post(self._url).body_bytes(body)
+        request = self._client.post(self._url)
+        # Text is copied. Bytes are lent, and a network thread must wait for the GIL to return them.
+        if len(body) <= _COPIED_BYTES:
+            request = request.body_text(body.decode())
+        else:
+            request = request.body_bytes(body)
         return request.headers(headers) if headers else request
 
     def _whole(self, response: Response, content: Bytes | None) -> tuple[int, bytes, HeaderLookup]:

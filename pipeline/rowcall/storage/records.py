@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
@@ -116,16 +115,21 @@ def from_lines(lines: Iterable[bytes]) -> pa.Table:
     """Journal lines as a table. A line that a crash tore is left out."""
     records = []
     for line in lines:
-        with suppress(orjson.JSONDecodeError):
+        try:
             records.append(orjson.loads(line))
+        except orjson.JSONDecodeError:
+            continue
     if not records:
         return RECORD_SCHEMA.empty_table()
     ids, *columns = zip(*records, strict=True)
     columns[_REPLACES] = tuple(map(int, columns[_REPLACES]))  # older journals have a boolean
     if len(columns) > _VECTOR and any(columns[_VECTOR]):
         columns[_VECTOR] = tuple(text and base64.b64decode(text) for text in columns[_VECTOR])
-    newer = [pa.nulls(len(ids))] * (len(RECORD_SCHEMA) - 1 - len(columns))
-    return pa.table([list(map(bytes.fromhex, ids)), *columns, *newer], schema=RECORD_SCHEMA)
+    # Most columns are empty, and Arrow would take as long over those as over the others.
+    nulls, nothing = pa.nulls(len(ids)), (None,) * len(ids)
+    known = [nulls if column == nothing else column for column in columns]
+    newer = [nulls] * (len(RECORD_SCHEMA) - 1 - len(columns))
+    return pa.table([list(map(bytes.fromhex, ids)), *known, *newer], schema=RECORD_SCHEMA)
 
 
 def encode_vector(vector: np.ndarray) -> str:

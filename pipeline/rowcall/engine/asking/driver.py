@@ -9,6 +9,7 @@ from __future__ import annotations
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol, cast
 
 import orjson
@@ -39,6 +40,10 @@ class ModelRoute(NamedTuple):
         """The name of a row's part of a reply that it shares with other rows."""
         return f"{self.name}/shared/0"
 
+    def opening(self, row: Row, files: Sequence[Attachment]) -> Request:
+        """The row's first request to this model."""
+        return self.asker.opening(row.prompt, files, RowContext.decode(row.context))
+
 
 class Sender(Protocol):
     """Takes one row's requests to its models."""
@@ -54,7 +59,8 @@ class Sender(Protocol):
         """Whether a request has failed and would have been tried again."""
 
 
-class Arrival(NamedTuple):
+@dataclass(slots=True)
+class Arrival:
     """The outcome of a request that was made for the row elsewhere, as in a pack or a batch."""
 
     step: str | None  # None if the request is to be made again
@@ -63,7 +69,8 @@ class Arrival(NamedTuple):
     elapsed_s: float = 0.0
 
 
-class Outcome(NamedTuple):
+@dataclass(slots=True)
+class Outcome:
     """How a row stands when the driver has gone as far as it can."""
 
     status: Status
@@ -93,13 +100,18 @@ async def answer_row(
     recorder: Recorder,
     arrivals: Sequence[Arrival] = (),
     load_files: Load = load,
+    opening: Request | None = None,
 ) -> Outcome:
-    """Ask each model in turn until one answers, and record all that happens."""
+    """Ask each model in turn until one answers, and record all that happens.
+
+    `opening` is the row's first request to the first model, if the caller has already made it.
+    """
     log = _RowLog(row, sender, recorder)
     try:
         for arrival in arrivals:
             await log.add(arrival, at_once=routes[0].runs_code)
-        answer = await _ask_in_turn(row, routes, log, load_files)
+        files = await load_files(row.files) if row.files else ()
+        answer = await _ask_in_turn(row, routes, log, files, opening)
     except Failure as failure:
         await log.conclude("failed", failure=failure)
         return Outcome("failed", log.details, failure=failure)
@@ -111,25 +123,31 @@ async def answer_row(
 
 
 async def _ask_in_turn(
-    row: Row, routes: Sequence[ModelRoute], log: _RowLog, load_files: Load
+    row: Row,
+    routes: Sequence[ModelRoute],
+    log: _RowLog,
+    files: Sequence[Attachment],
+    opening: Request | None,
 ) -> str | None:
     cells = orjson.loads(row.cells) if row.cells else {}
-    files = await load_files(row.files) if row.files else ()
-
-    def converse(route: ModelRoute, dialogue: _Dialogue) -> Awaitable[str | None]:
-        log.details = AnswerDetails()
-        opening = route.asker.opening(row.prompt, files, RowContext.decode(row.context))
-        return route.asker.converse(opening, dialogue, log.details, cells)
-
-    if log.steps and routes[0].shared_step in log.steps:
+    number, route = 0, routes[0]
+    opening = opening or route.opening(row, files)
+    if log.steps and route.shared_step in log.steps:
         with suppress(Failure, Deferred):  # no row fails for what its pack did
-            return await converse(routes[0], _Dialogue(log, None, routes[0], "/shared"))
-    *first_choices, last = routes
-    for number, route in enumerate(first_choices):
-        with suppress(Failure):
-            return await converse(route, _Dialogue(log, number, route))
+            replay = _Dialogue(log, None, route, "/shared")
+            return await route.asker.converse(opening, replay, log.details, cells)
+        log.details = AnswerDetails()
+    while True:
+        try:
+            dialogue = _Dialogue(log, number, route)
+            return await route.asker.converse(opening, dialogue, log.details, cells)
+        except Failure:
+            if number == len(routes) - 1:
+                raise
         await log.give_up_model(route)
-    return await converse(last, _Dialogue(log, len(first_choices), last))
+        number += 1
+        route, log.details = routes[number], AnswerDetails()
+        opening = route.opening(row, files)
 
 
 class _Dialogue:
@@ -236,7 +254,8 @@ class _RowLog:
         return [encode_step(name, step) for name, step in self.steps.items()]
 
     async def _record_step(self, details: AnswerDetails | None = None) -> None:
-        name, outcome, *_ = self._unrecorded or (None, None)
+        arrival = self._unrecorded
+        name, outcome = (arrival.step, arrival.outcome) if arrival else (None, None)
         failure = outcome if isinstance(outcome, Failure) else None
         if details is None:
             details = AnswerDetails(outcome if isinstance(outcome, Reply) else None)

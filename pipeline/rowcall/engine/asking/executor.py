@@ -139,7 +139,7 @@ class Executor:
                 if earmark:
                     earmark.release()
                 raise
-            work = self._ask_alone(row, ticket, recorder, earmark)
+            work = self._ask_alone(row, request, ticket, recorder, earmark)
         task = tasks.create_task(self._guard(work, row))
         if self._first_task is None:
             self._first_task = task
@@ -153,15 +153,21 @@ class Executor:
         return await self.share.earmark(each, self.routes.usual_requests)
 
     async def _ask_alone(
-        self, row: Row, ticket: Ticket, recorder: Recorder, earmark: Earmark | None
+        self,
+        row: Row,
+        request: Request,
+        ticket: Ticket,
+        recorder: Recorder,
+        earmark: Earmark | None,
     ) -> None:
         on_reply = earmark.use if earmark else None
         sender = LiveSender(
             self.channels, ticket, failed_before=row.failed_before, on_reply=on_reply
         )
+        opening = None if row.files else request  # which has only stand-ins for the files
         outcome = None
         try:
-            outcome = await answer_row(row, self.routes.all, sender, recorder)
+            outcome = await answer_row(row, self.routes.all, sender, recorder, opening=opening)
         finally:
             is_divided = row.divisible and outcome and outcome.too_large
             sender.finish(None if is_divided else outcome)  # which is then no failure

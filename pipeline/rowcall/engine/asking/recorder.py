@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import orjson
@@ -28,12 +29,13 @@ class AskSpec(NamedTuple):
     code: CodeDigest = CodeDigest()
 
 
-class RowCost(NamedTuple):
+@dataclass(slots=True)
+class RowCost:
     """What a row has taken since its last record."""
 
     elapsed_s: float = 0.0
     attempts: int = 0
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
 
 
 class Recorder:

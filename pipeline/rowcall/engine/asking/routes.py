@@ -8,7 +8,7 @@ from itertools import groupby
 
 import orjson
 
-from rowcall.askers import AnswerDetails, ChatAsker, Pacer, RowContext
+from rowcall.askers import AnswerDetails, ChatAsker, Pacer
 from rowcall.engine.asking.driver import Arrival, ModelRoute
 from rowcall.engine.asking.packs import packer_for
 from rowcall.engine.asking.recorder import AskSpec, Recorder, RowCost
@@ -61,14 +61,14 @@ class Routes:
         row = group[0]
         if row.files and not files:
             files = list(map(stand_in, row.files))
-        return self.all[route].asker.opening(row.prompt, files, RowContext.decode(row.context))
+        return self.all[route].opening(row, files)
 
     def share_out(self, group: Sequence[Row], whole: Arrival) -> list[Arrival]:
         """Each row's part of the outcome of a request that several rows shared."""
         assert self._packer, "only a packer makes such groups"
         step = self.all[0].shared_step
         parts = self._packer.unpack(group, whole.outcome)
-        return [whole._replace(step=step, outcome=part) for part in parts]
+        return [Arrival(step, part, whole.attempts, whole.elapsed_s) for part in parts]
 
     def regroup(self, left: Sequence[Row], outcome: Reply | Failure) -> Iterable[Sequence[Row]]:
         """The groups in which to ask again the rows that a shared request left unanswered."""

@@ -328,9 +328,11 @@ class Wire(ABC):
         answered_by = data.get("model")
         if type(answered_by) is str and 0 < len(answered_by) <= _MAX_NAME_CHARS:
             reply.model = answered_by
-        match data:
-            case {"service_tier": str(tier)} | {"usage": {"service_tier": str(tier)}}:
-                reply.service_tier = tier[:_MAX_NAME_CHARS]
+        tier = data.get("service_tier")
+        if type(tier) is not str and type(used := data.get("usage")) is dict:
+            tier = used.get("service_tier")
+        if type(tier) is str:
+            reply.service_tier = tier[:_MAX_NAME_CHARS]
         if reply.reason:
             reply.reason = self.scrub(reply.reason)
             reply.category = reply.category and self.scrub(reply.category)

@@ -16,6 +16,7 @@ from rowcall.providers.exchange import Attachment, Message, Request, Token, Tool
 Json = dict[str, Any]
 
 ANSWER_TOOL = "answer"
+_MOST_TOKENS = 2**31
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
 
 
@@ -158,7 +159,9 @@ def objects_in(items: Any) -> list[Json]:
 def count(section: Any, name: str) -> int:
     """A token count, or 0: odd bookkeeping must not cost an answer that has been paid for."""
     value = section.get(name) if type(section) is dict else None
-    return int(value) if isinstance(value, (int, float)) and 0 <= value < 2**31 else 0
+    if type(value) is int:
+        return value if 0 <= value < _MOST_TOKENS else 0
+    return int(value) if type(value) is float and 0 <= value < _MOST_TOKENS else 0
 
 
 def text_of(content: Any) -> str:
