@@ -1,4 +1,4 @@
-"""The state of each row in the ledger, at 17 bytes a row."""
+"""The state of each row in the ledger, at 21 bytes a row."""
 
 from __future__ import annotations
 
@@ -9,13 +9,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rowcall.errors import Kind
+from rowcall.storage.id_order import IdSearch, id_order
 from rowcall.storage.ledger import Ledger
-from rowcall.storage.records import ID, has_status, ids_of, last_of_each, locate, precedence
+from rowcall.storage.records import ID, has_status, ids_of, last_of_each, precedence
 
 # A row's state. BEGUN is unfinished, and so is TROUBLED, which has also met a failure. A STALE
 # answer has yet to be checked by the validators as they are now.
 UNASKED, BEGUN, TROUBLED, STALE, ANSWERED = range(5)
 FAILED = {kind: ANSWERED + 1 + number for number, kind in enumerate(Kind)}
+
+_COLUMNS = ("id", "status", "at", "replaces", "kind")
+_RECORDS_AT_A_TIME = 16_384
 
 
 class Index:
@@ -26,9 +30,9 @@ class Index:
 
     def states(self, ids: np.ndarray) -> np.ndarray:
         known, states = self._sorted
-        if not len(known):
+        if not len(states):
             return np.full(len(ids), UNASKED, np.int8)
-        places, found = locate(ids, known)
+        places, found = known.locate(ids)
         return np.where(found, states[places], UNASKED)
 
     def has(self, state: int) -> bool:
@@ -36,24 +40,24 @@ class Index:
         return bool((self._sorted[1] == state).any())
 
     @cached_property
-    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
-        ids, states = [np.empty(0, ID)], [np.empty(0, np.int8)]
-        ranks, times = [np.empty(0, np.int32)], [np.empty(0, np.int64)]
-        for table in self._ledger.read_current(("id", "status", "at", "replaces", "kind")):
+    def _sorted(self) -> tuple[IdSearch, np.ndarray]:
+        # These grow in place, where joining arrays would take twice the memory.
+        ids, ranks, times, states = bytearray(), bytearray(), bytearray(), bytearray()
+        for table in self._ledger.read_current(_COLUMNS, rows=_RECORDS_AT_A_TIME):
             rank, time = precedence(table)
-            ids.append(ids_of(table).copy())
-            ranks.append(rank)
-            times.append(time)
-            states.append(_states(table))
+            ids += ids_of(table).tobytes()
+            ranks += rank.tobytes()
+            times += time.tobytes()
+            states += _states(table).tobytes()
+        order = id_order(
+            np.frombuffer(ids, ID), np.frombuffer(ranks, np.int32), np.frombuffer(times, np.int64)
+        )
         # Each array is let go of as soon as may be, since this is the peak of a large run's memory.
-        every = np.concatenate(ids)
-        del ids
-        order = np.lexsort((np.concatenate(times), np.concatenate(ranks), every))
         del ranks, times
-        every, state = every[order], np.concatenate(states)[order]
-        del order
-        speaks = last_of_each(every)
-        return every[speaks], state[speaks]
+        in_order = np.frombuffer(ids, ID)[order]
+        del ids
+        speaks = last_of_each(in_order)
+        return IdSearch(in_order[speaks]), np.frombuffer(states, np.int8)[order[speaks]]
 
 
 def _states(table: pa.Table) -> np.ndarray:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import IO, Literal, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rowcall.storage.id_order import IdSearch, id_order
 from rowcall.storage.ledger import Ledger
 from rowcall.storage.records import RECORD_SCHEMA, SUMMED, ids_of, last_of_each, precedence
 from rowcall.storage.scratch import scratch_file
-from rowcall.storage.tables import decoded_row_bytes, rows_per_chunk
+from rowcall.storage.tables import conform, decoded_row_bytes, rows_per_chunk
 
 _MATCHED = pa.schema([*RECORD_SCHEMA.remove(0), ("row", pa.int64()), ("copy", pa.bool_())])
-_PER_RECORD = ["row", "at", "model", *SUMMED, "refused_calls"]
-_SIDES: tuple[Literal["left", "right"], ...] = ("left", "right")
+# Most other columns have no value in most jobs, and are left out until the records are in order.
+_ALWAYS = pa.schema(map(_MATCHED.field, ["row", "copy", "status", "at", "replaces", *SUMMED]))
+_SPEAKING = pa.schema(field for field in RECORD_SCHEMA if field.name not in ("id", *SUMMED))
+_PER_RECORD = pa.schema(map(_MATCHED.field, ["row", "at", "model", *SUMMED, "refused_calls"]))
 
 
 class Outcomes(NamedTuple):
@@ -67,16 +70,18 @@ def _in_order(matches: Iterator[pa.Table], starts: range, max_bytes: float) -> I
                 shorter = range(start, start + count, max(1, int(count * max_bytes / size / 2)))
                 yield from _in_order(stretches.read(number), shorter, max_bytes)
             else:
-                records = pa.concat_tables([_MATCHED.empty_table(), *stretches.read(number)])
+                parts = [_ALWAYS.empty_table(), *stretches.read(number)]
+                records = pa.concat_tables(parts, promote_options="default")
                 yield _resolve(records, start, count)
 
 
 def _matches(ledger: Ledger, ids: np.ndarray, rows: int) -> Iterator[pa.Table]:
     """Each record, once for each row that has its id, in tables sorted by row."""
-    order = np.argsort(ids, kind="stable")
-    sorted_ids = ids[order]
+    order = id_order(ids)
+    search = IdSearch(ids[order])
     for records in ledger.read_current(rows=rows):
-        first, end = (np.searchsorted(sorted_ids, ids_of(records), side) for side in _SIDES)
+        first, end = search.spans(ids_of(records))
+        records = _with_values(records.drop_columns("id"))
         ends = np.cumsum(end - first)
         step = rows
         if (shared := end - first > 1).any():  # each row gets its own copy of such a record
@@ -87,8 +92,14 @@ def _matches(ledger: Ledger, ids: np.ndarray, rows: int) -> Iterator[pa.Table]:
             place = end[record] - (ends[record] - pair)
             by_row = np.argsort(order[place])
             record, place = record[by_row], place[by_row]
-            columns = records.drop_columns("id").take(record).columns
-            yield pa.table([*columns, order[place], place > first[record]], schema=_MATCHED)
+            matched = records.take(record).append_column("row", [order[place].astype(np.int64)])
+            yield matched.append_column("copy", [place > first[record]])
+
+
+def _with_values(records: pa.Table) -> pa.Table:
+    """The table without the columns that have only nulls."""
+    columns = zip(records.column_names, records.columns, strict=True)
+    return records.select([name for name, column in columns if column.null_count < len(column)])
 
 
 class _Stretches:
@@ -106,15 +117,16 @@ class _Stretches:
         found = np.unique(numbers, return_index=True, return_counts=True)
         for number, start, count in zip(*(part.tolist() for part in found), strict=True):
             offset, records = self._scratch.tell(), matched.slice(start, count)
-            with pa.ipc.new_stream(self._scratch, _MATCHED, options=options) as writer:
+            with pa.ipc.new_stream(self._scratch, records.schema, options=options) as writer:
                 writer.write(records)
             self._spans[number].append((offset, self._scratch.tell() - offset))
             self.sizes[number] += records.nbytes
 
     def read(self, number: int) -> Iterator[pa.Table]:
+        options = pa.ipc.IpcReadOptions(use_threads=False)
         for offset, size in self._spans[number]:
             self._scratch.seek(offset)
-            yield pa.ipc.open_stream(self._scratch.read(size)).read_all()
+            yield pa.ipc.open_stream(self._scratch.read(size), options=options).read_all()
 
 
 def _resolve(records: pa.Table, start: int, count: int) -> Outcomes:
@@ -127,6 +139,7 @@ def _resolve(records: pa.Table, start: int, count: int) -> Outcomes:
     speaks = last_of_each(row)
     speaker[row[speaks]] = order[speaks]
     table = records.drop_columns([*SUMMED, "row", "copy"]).take(pa.array(speaker, mask=speaker < 0))
+    table = conform(table, _SPEAKING)
     own = ~records["copy"].to_numpy()[order]
     values = {name: records[name].to_numpy()[order] * own for name in SUMMED}
     # An unknown cost is never zero: it makes the row's unknown, unless nothing was billed.
@@ -141,4 +154,4 @@ def _resolve(records: pa.Table, start: int, count: int) -> Outcomes:
             np.bincount(row, np.nan_to_num(values[name]), count), mask=unknown.get(name)
         )
         table = table.append_column(name, sums.cast(records[name].type))
-    return Outcomes(table, records.select(_PER_RECORD).take(order[own]))
+    return Outcomes(table, conform(records, _PER_RECORD).take(order[own]))

@@ -97,6 +97,7 @@ class _Steps:
         read = set(columns)
         # `file.schema` would make a cycle, which keeps each footer until the next collection.
         schema = pq.ParquetSchema(self._metadata)
+        self._fixed_bytes = [max(column.length, 0) for column in schema]
         for leaf in range(len(schema)):
             # A path joins names with dots, and a name may hold dots too.
             for name in accumulate(schema.column(leaf).path.split("."), "{}.{}".format):
@@ -114,7 +115,8 @@ class _Steps:
             values = max(chunk.num_values for chunk in chunks)
             nested = nested or values > group.num_rows
             stored += sum(c.total_uncompressed_size + 8 * c.num_values for c in chunks)
-            shared += values * self._longest_shared(name, number, chunks, values)
+            fixed = sum(self._fixed_bytes[leaf] for leaf in leaves)
+            shared += values * (fixed + self._longest_shared(name, number, chunks, values))
         most = _UNEVEN_ROWS if nested or stored > CHUNK_BYTES else _TABLE_ROWS
         row_bytes = max((stored + shared) / group.num_rows, 1)
         few = min(_FEW_ROWS, int(_FEW_ROWS_BYTES / row_bytes))
@@ -123,8 +125,8 @@ class _Steps:
     def _longest_shared(
         self, name: str, number: int, chunks: list[pq.ColumnChunkMetaData], values: int
     ) -> int:
-        """At least the length of any of the column's values that is stored once for many rows."""
-        texts = [chunk for chunk in chunks if chunk.physical_type.endswith("BYTE_ARRAY")]
+        """At least the length of any of the column's texts that is stored once for many rows."""
+        texts = [chunk for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"]
         bound = int(sum(chunk.total_uncompressed_size for chunk in texts))
         if bound * values <= CHUNK_BYTES:
             return bound

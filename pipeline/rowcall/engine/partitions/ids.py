@@ -18,10 +18,11 @@ from rowcall.engine.partitions.scope import Scope
 from rowcall.job import digest
 from rowcall.storage import ID, NO_ID, Location, locate
 from rowcall.storage.id_index import Entries, IdIndex
+from rowcall.storage.id_order import IdSearch, sorted_ids
 from rowcall.storage.overlap import each_at, map_at
 from rowcall.storage.published import WHOLE
 
-_IDS_AT_A_TIME = 1 << 20
+_IDS_AT_A_TIME = 1 << 16
 _HEADER_BYTES = len(digest({}))  # the digest of the ids' spec, at the start of the one file
 
 
@@ -100,14 +101,14 @@ class PublishedIds:
         if not self._published.ids.exists() or WHOLE in scope.untouched:
             return 0
         replaced = [WHOLE, *(self._names.keys() - scope.untouched.keys())]
-        before = np.concatenate(list(map_at(self._published.folder, self.of, replaced)))
-        now = np.sort(ids)
+        before = map_at(self._published.folder, self.of, replaced)
         # Under other settings all ids differ, and only the number of rows can be compared.
         if self._published.ids.open().read(_HEADER_BYTES) != spec_digest:
-            return max(0, len(before) - len(now))
-        gone = 0
-        for some in np.array_split(before, len(before) // _IDS_AT_A_TIME + 1):
-            gone += int((~locate(some, now)[1] & (some != NO_ID)).sum())
+            return max(0, sum(map(len, before)) - len(ids))
+        now, gone = IdSearch(sorted_ids(ids)), 0
+        for published in before:
+            for some in np.array_split(published, len(published) // _IDS_AT_A_TIME + 1):
+                gone += int((~now.locate(some)[1] & (some != NO_ID)).sum())
         return gone
 
     def store(
@@ -120,8 +121,8 @@ class PublishedIds:
         """Write the ids of the scope's partitions, and return the name that each has them under."""
 
         def encoded(span: range) -> bytes:
-            own = np.sort(ids[span.start : span.stop])
-            return own.tobytes() + np.sort(earlier(own)).tobytes()
+            own = sorted_ids(ids[span.start : span.stop])
+            return own.tobytes() + sorted_ids(earlier(own)).tobytes()
 
         parts = ((p, encoded(span)) for p, span in scope.spans.items() if p != WHOLE)
         names = dict(map_at(self._published.folder, lambda part: self._write(*part), parts))
@@ -129,7 +130,7 @@ class PublishedIds:
             with self._published.ids.replacing() as file:
                 file.write(spec_digest)
                 if WHOLE in scope.spans:
-                    file.write(np.sort(ids).data)
+                    file.write(sorted_ids(ids).data)
             if WHOLE in scope.spans and len(earlier_ids := earlier(ids)):
                 self._published.earlier_ids.write_bytes(earlier_ids.tobytes())
             else:
