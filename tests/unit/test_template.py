@@ -205,3 +205,18 @@ def test_nanoseconds_print_the_same_whether_or_not_pandas_is_installed():
     assert prompts("{{ a }} {{ b }}", **columns) == [
         "1 day, 0:00:00 [datetime.datetime(1970, 1, 1, 0, 0, 0, 1)]"
     ]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "{% if n > 1 %}{% set word = 'many' %}{% endif %}{{ word | default('one') }} {{ 6 // n }}",
+        "{% autoescape true %}{{ 6 // n }}{% endautoescape %}{{ ['<', n] | join }}",
+        "{% macro share() %}{{ 6 // n }}{% endmacro %}{% block b %}{{ share() }}{% endblock %}",
+    ],
+)
+def test_a_row_leaves_nothing_behind_for_the_next(source):
+    table = pa.table({"n": [2, 1, 0, 3, 1], "word": [None] * 5})
+    alone = [Template(source).render(row) for row in table.to_pylist()]
+    assert list(map(str, Template(source).render_all(table))) == list(map(str, alone))
+    assert [isinstance(prompt, str) for prompt in alone] == [True, True, False, True, True]

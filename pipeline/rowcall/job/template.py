@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import jinja2
 import pyarrow as pa
 from jinja2 import meta, nodes
+from jinja2.runtime import Context
 
 from rowcall.errors import Failure, JobError, Kind, suggest
 from rowcall.inputs import REPEAT, Rows, folded
@@ -45,7 +46,6 @@ class Template:
             tree = sandbox.parse(source)
             self._names = meta.find_undeclared_variables(tree)
             self._compiled = sandbox.from_string(source)
-            self._compiled.globals = {}  # as empty as the ChainMap, which is slow to copy for a row
         except jinja2.TemplateSyntaxError as error:
             raise JobError(
                 f"The template is not valid Jinja, on its line {error.lineno}: "
@@ -106,7 +106,8 @@ class Template:
     def render(self, row: Mapping[str, object]) -> str | Failure:
         """The prompt for one row, or why there is none. By default it is the first repeat's."""
         row = {REPEAT: 0, **row} if self.reads_repeat else row
-        return self._render({name: guarded(name, value) for name, value in row.items()})
+        named = {name: guarded(name, value) for name, value in row.items()}
+        return self._render(self._compiled.new_context(), named)
 
     def render_all(self, table: pa.Table) -> list[str | Failure]:
         """The prompts for a table that has the template's `columns`."""
@@ -121,25 +122,26 @@ class Template:
             values[REPEAT] = rows.repeat_numbers.tolist()
         cells = zip(*values.values(), strict=True) if values else [()] * len(rows)
         each_named = map(dict, map(zip, repeat(list(values)), cells))
+        # Jinja's `render` spends two thirds of its time on making a context, so rows share one.
+        context = self._compiled.new_context()
         if not self.reads_whole_row(known):
-            return map(self._render, each_named)
+            return map(self._render, repeat(context), each_named)
         respelt = [name for name, column in matches.items() if name != column]
 
         def with_whole_row(named: dict[str, object], own: dict[str, object]) -> str | Failure:
             own = {name: guarded(name, value) for name, value in own.items()}
-            return self._render(named, own | {name: named[name] for name in respelt})
+            return self._render(context, named, own | {name: named[name] for name in respelt})
 
         return map(with_whole_row, each_named, rows.whole())
 
     def _render(
-        self, row: dict[str, object], whole: dict[str, object] | None = None
+        self, context: Context, row: dict[str, object], whole: dict[str, object] | None = None
     ) -> str | Failure:
         if self._needs_globals:
             row = {**self._helpers, _ROW: row if whole is None else whole, **row}
         self._blank = self._filled = False
+        context.parent, context.vars = row, {}
         try:
-            # Jinja's low-level call takes half the time of `render`, which copies the variables.
-            context = self._compiled.new_context(row, shared=True)
             prompt = "".join(self._compiled.root_render_func(context))
         except Exception as error:  # a template can raise whatever Python can
             return Failure(Kind.INPUT, f"The {self._noun} cannot be written: {error}"[:500])
