@@ -103,6 +103,13 @@ class Source:
         grouped.rows = int((groups >= 0).sum())
         return grouped
 
+    def indices_at(self, places: np.ndarray) -> np.ndarray:
+        """The ROW_INDEX of the rows at these places. The two differ only in a sample."""
+        if self._chosen is None:
+            return places
+        rows, repeats = np.divmod(places, self.repeat)
+        return np.asarray(self._chosen[rows] * self.repeat + repeats)
+
     def overwritten(self) -> bool:
         """Whether the rows can no longer be read as they were. New rows and files do no harm."""
         with read_errors(self._where):

@@ -16,6 +16,8 @@ from rowcall.errors import JobError
 from rowcall.job import Job, digest
 from rowcall.storage import ANSWERED, NO_ID, STALE, CodeDigest, Index, Ledger
 
+_IDS_AT_A_TIME = 65_536
+
 
 class LastRun:
     """The latest run of a variant, or else of the main job, compared with the one that starts."""
@@ -108,8 +110,9 @@ class LastRun:
         self._published.asked.write_json(note | {"unannounced": self.unannounced})
 
     def _due(self, index: Index) -> np.ndarray:
-        ids = self._input.renderer.ids()
-        return np.asarray((row_states(self._strategy, index)(ids) < STALE) & (ids != NO_ID))
+        ids, states_of = self._input.renderer.ids(), row_states(self._strategy, index)
+        parts = np.array_split(ids, len(ids) // _IDS_AT_A_TIME + 1)
+        return np.concatenate([(states_of(some) < STALE) & (some != NO_ID) for some in parts])
 
     @cached_property
     def _old_strategy(self) -> Strategy:

@@ -54,26 +54,27 @@ def rewritten_input(
     key, source = job_input.job.key, job_input.source
     if key is None or source.rows <= _ASK_PAST_ROWS:
         return None
-    finished = _finished_keys(
-        job_input.columns.key_in_results or key, published, job_input.scope.untouched
-    )
-    if len(finished) <= _ASK_PAST_ROWS:
+    column = job_input.columns.key_in_results or key
+    table = PublishedTable(published.keys) if published.keys.is_file() else published.results
+    partitions = table.files().keys() - job_input.scope.untouched
+    if not partitions or column not in table.schema().names:
         return None
+    if sum(map(len, table.read(["_status"], partitions))) <= _ASK_PAST_ROWS:
+        return None
+    if (is_due := due()).sum() <= _ASK_PAST_ROWS:  # the plan reuses the ids of this pass
+        return None
+    finished = _finished_keys(table, column, partitions)
     keys = source.chunks([key], _KEYS_AT_A_TIME)
     known = np.concatenate([locate(_hashes(table[key]), finished)[1] for table in keys])
-    if known.sum() <= _ASK_PAST_ROWS:
-        return None
-    change = due_again("The input's text", int((known & due()).sum()))
+    change = due_again("The input's text", int((known & is_due).sum()))
     return change if change.needs_consent else None
 
 
-def _finished_keys(column: str, published: PublishedFiles, but: Collection[str]) -> np.ndarray:
-    """The sorted hashes of the keys of the last results' `ok` rows, `but` for some partitions."""
+def _finished_keys(table: PublishedTable, column: str, partitions: Collection[str]) -> np.ndarray:
+    """The sorted hashes of the keys of these partitions' `ok` rows."""
     hashes = [np.empty(0, np.uint64)]
-    table = PublishedTable(published.keys) if published.keys.is_file() else published.results
-    if (partitions := table.files().keys() - but) and column in table.schema().names:
-        for rows in table.read([column, "_status"], partitions):
-            hashes.append(_hashes(rows[column].filter(pc.equal(rows["_status"], "ok"))))
+    for rows in table.read([column, "_status"], partitions):
+        hashes.append(_hashes(rows[column].filter(pc.equal(rows["_status"], "ok"))))
     return np.sort(np.concatenate(hashes))
 
 

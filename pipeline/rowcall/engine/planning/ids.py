@@ -10,7 +10,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -112,25 +111,6 @@ def _validated(job: Job, known: Sequence[str]) -> list[str]:
     return columns
 
 
-class _Counted(NamedTuple):
-    """Every row's fingerprint and count, from a pass of their own."""
-
-    fingerprints: np.ndarray
-    counts: np.ndarray
-
-    def ids(self) -> np.ndarray:
-        ids = self.fingerprints.copy()
-        ids.view("<u8")[1::2] ^= self.counts
-        return ids
-
-    def ordinals_of(self, indices: np.ndarray, halves: np.ndarray) -> np.ndarray:
-        """The counts of these rows. Raises JobError unless they still have their fingerprints."""
-        rows = slice(indices[0], indices[-1] + 1)
-        if self.fingerprints[rows].tobytes() != halves.tobytes():
-            raise input_changed()
-        return self.counts[rows]
-
-
 class RowRenderer:
     """Renders an input's rows as prompts, and computes their ids.
 
@@ -149,6 +129,7 @@ class RowRenderer:
         """`key` is a column to read beside those that ids are made of."""
         self.id_spec, self.source, self.key, self._count = id_spec, source, key, count
         self._ledger = ledger
+        self._known: np.ndarray | None = None  # each row's own id, once a pass has found them all
         # Each row's id, where a strategy has to settle it: for a row that cannot be asked and yet
         # has an answer, and to swap the ids of equal rows.
         self.given_ids: np.ndarray | None = None
@@ -202,39 +183,75 @@ class RowRenderer:
             )
         job.check_placeholders(known)
 
-    def chunks(self, wording: str | None = None) -> Iterator[RenderedChunk]:
+    def chunks(
+        self, wording: str | None = None, only: np.ndarray | None = None
+    ) -> Iterator[RenderedChunk]:
         """Read the input, and yield its rows with their prompts and ids.
 
-        `wording` is a retry's template. Rows are rendered by it too, which changes no id.
+        `wording` is a retry's template. Rows are rendered by it too, which changes no id. If the
+        renderer `knows_ids`, `only` may flag the rows to yield, and no other is rendered.
         """
-        salt, seen = bytes.fromhex(self.id_spec.salt), Seen()
-        counted, start = self._counted, 0
-        for rows, prompts, reworded, extras in self._rendered(wording):
-            fingerprints = _fingerprints(salt, rows, prompts, extras)
-            halves = np.frombuffer(fingerprints, "<u8").reshape(-1, 2)  # a view, changed in place
-            ordinals = np.zeros(len(prompts), np.uint64)
-            if counted is not None:
-                ordinals = counted.ordinals_of(rows.indices, halves)
-            elif not self.id_spec.dedupe:
-                askable = halves.any(axis=1)
-                ordinals[askable] = seen.count_and_add(halves[askable, 0])
-            halves[:, 1] ^= ordinals
-            ids = self._as_given(np.frombuffer(fingerprints, ID), start)
-            start += len(ids)
-            yield RenderedChunk(rows.indices, ids, prompts, extras, ordinals, reworded, rows)
+        rows, given, start = self._read(wording), self.given_ids, 0
+        if only is not None:
+            rows, given = _flagged(rows, only), None if given is None else given[only]
+        chunks = self._fingerprinted(rows, wording)
+        if self.knows_ids:
+            known = self._own_ids()
+            chunks = _with_known_ids(chunks, known if only is None else known[only])
+        else:
+            chunks = self._counted(chunks)
+        for chunk in chunks:
+            span, start = slice(start, start + len(chunk.ids)), start + len(chunk.ids)
+            yield chunk if given is None else chunk._replace(ids=_as_given(chunk.ids, given[span]))
 
     def chunks_of(self, given: Rows, wording: str | None = None) -> Iterator[RenderedChunk]:
         """As `chunks`, for rows that were made from the input's. Equal ones get one id."""
-        salt = bytes.fromhex(self.id_spec.salt)
-        for rows, prompts, reworded, extras in self._rendered(wording, [given]):
-            ids = np.frombuffer(_fingerprints(salt, rows, prompts, extras), ID)
-            ordinals = np.zeros(len(ids), np.uint64)
-            yield RenderedChunk(rows.indices, ids, prompts, extras, ordinals, reworded, rows)
+        return self._fingerprinted([given], wording)
 
-    def _rendered(
-        self, wording: str | None, given: Iterable[Rows] | None = None
-    ) -> Iterator[tuple[Rows, _Prompts, _Prompts | None, list[Extras] | None]]:
-        """Yield each chunk's rows, prompts, reworded prompts and extras."""
+    @property
+    def knows_ids(self) -> bool:
+        """Whether all ids are found in a pass of their own, before `chunks` yields a row."""
+        return self._known is not None or self.counts_by_partition
+
+    def ids(self) -> np.ndarray:
+        """Every row's id. The array must not be changed. It may take a pass over the input."""
+        own = self._own_ids()
+        return own if self.given_ids is None else _as_given(own, self.given_ids)
+
+    @property
+    def counts_by_partition(self) -> bool:
+        """Whether equal rows keep the counts that their partitions had, whatever their order."""
+        return self._count is not None and not self.id_spec.dedupe
+
+    def _own_ids(self) -> np.ndarray:
+        if self._known is not None:
+            return self._known
+        chunks, hashes = self._fingerprinted(self._read(None)), bytearray()
+        for chunk in chunks if self.counts_by_partition else self._counted(chunks):
+            hashes += chunk.ids.tobytes()
+        if len(ids := np.frombuffer(hashes, ID)) != self.source.rows:
+            raise input_changed()
+        if self._count and self.counts_by_partition:
+            ids.view("<u8")[1::2] ^= self._count(ids)
+        ids.flags.writeable = False
+        # An attached file may be mended while a run lasts, which need not stop one that can go on.
+        if self.counts_by_partition or not self.attacher:
+            self._known = ids
+        return ids
+
+    def _counted(self, chunks: Iterable[RenderedChunk]) -> Iterator[RenderedChunk]:
+        """Count equal rows in their order, and mix the counts into their fingerprints."""
+        seen = Seen()
+        for chunk in chunks:
+            if not self.id_spec.dedupe:
+                heads, tails = chunk.ids.view("<u8").reshape(-1, 2).T  # views, changed in place
+                askable = (heads | tails) != 0
+                chunk.ordinals[askable] = seen.count_and_add(heads[askable])
+                tails ^= chunk.ordinals
+            yield chunk
+
+    def _read(self, wording: str | None) -> Iterator[Rows]:
+        """The input's rows, with the columns that rendering needs."""
         known, template = self.source.schema.names, self._template(self.id_spec.prompt)
         other = self._template(wording) if wording else template
         whole = _WHOLE_ROW in self.id_spec.validated or self._conversation.reads_whole_row
@@ -243,7 +260,16 @@ class RowRenderer:
         columns = None if whole else [*self.used, *other.columns(known), *key]
         most = _CHUNK_ROWS_WITH_FILES if self.attacher else _CHUNK_ROWS
         most = rows_per_chunk(len(self.id_spec.system or ""), most)  # each row has a copy of it
-        for rows in given or self.source.own_rows(columns, most):
+        return self.source.own_rows(columns, most)
+
+    def _fingerprinted(
+        self, chunks: Iterable[Rows], wording: str | None = None
+    ) -> Iterator[RenderedChunk]:
+        """Render these rows. Each has its fingerprint for an id, as if it had no equal."""
+        salt = bytes.fromhex(self.id_spec.salt)
+        known, template = self.source.schema.names, self._template(self.id_spec.prompt)
+        other = self._template(wording) if wording else template
+        for rows in chunks:
             extras, failures, needs_prompt = self._extras(rows)
             own, reworded = template.render_each(rows, known), None
             others = other.render_each(rows, known) if wording else None
@@ -260,39 +286,14 @@ class RowRenderer:
                 if failures:
                     pairs = zip(failures[span], prompts, strict=True)
                     prompts = [failure or prompt for failure, prompt in pairs]
+                some, their_extras = rows[span], extras and extras[span]
                 if self.skips:
-                    prompts = self.skips.applied(rows[span], prompts)
-                yield rows[span], prompts, reworded, extras and extras[span]
-
-    def ids(self) -> np.ndarray:
-        """Every row's id. It takes a pass over the input."""
-        if self._counted is not None:
-            return self._as_given(self._counted.ids(), 0)
-        ids = np.concatenate([np.empty(0, ID), *(chunk.ids for chunk in self.chunks())])
-        if len(ids) != self.source.rows:
-            raise input_changed()
-        return ids
-
-    @cached_property
-    def _counted(self) -> _Counted | None:
-        if self._count is None or self.id_spec.dedupe:
-            return None
-        salt, chunks = bytes.fromhex(self.id_spec.salt), self._rendered(None)
-        hashes = bytearray().join(
-            _fingerprints(salt, rows, prompts, extras) for rows, prompts, _, extras in chunks
-        )
-        if len(fingerprints := np.frombuffer(hashes, ID)) != self.source.rows:
-            raise input_changed()
-        return _Counted(fingerprints, self._count(fingerprints))
-
-    def _as_given(self, ids: np.ndarray, start: int) -> np.ndarray:
-        if self.given_ids is None:
-            return ids
-        if start + len(ids) > len(self.given_ids):
-            raise input_changed()
-        given = self.given_ids[start : start + len(ids)]
-        equal = ids.view("<u8")[::2] == given.view("<u8")[::2]
-        return np.where(equal | (ids == NO_ID), given, ids)
+                    prompts = self.skips.applied(some, prompts)
+                ids = np.frombuffer(_fingerprints(salt, some, prompts, their_extras), ID)
+                ordinals = np.zeros(len(ids), np.uint64)
+                yield RenderedChunk(
+                    some.indices, ids, prompts, their_extras, ordinals, reworded, some
+                )
 
     def _template(self, prompt: str) -> Template:
         alone = not (self.attacher or self.id_spec.messages)
@@ -349,6 +350,38 @@ class RowRenderer:
             return named
         pairs = zip(rows.whole(), named, strict=True)
         return (dict(sorted((own | cells).items())) for own, cells in pairs)
+
+
+def _flagged(chunks: Iterable[Rows], flags: np.ndarray) -> Iterator[Rows]:
+    """Only the flagged rows. Raises JobError unless there is a flag for each row."""
+    start = 0
+    for rows in chunks:
+        places, start = np.flatnonzero(flags[start : start + len(rows)]), start + len(rows)
+        if len(places):
+            yield rows if len(places) == len(rows) else rows.take(places)
+    if start != len(flags):
+        raise input_changed()
+
+
+def _with_known_ids(chunks: Iterable[RenderedChunk], known: np.ndarray) -> Iterator[RenderedChunk]:
+    """Give rows the ids from an earlier pass. Raises JobError if one is no longer the same row."""
+    start = 0
+    for chunk in chunks:
+        ids, start = known[start : start + len(chunk.ids)], start + len(chunk.ids)
+        if len(ids) != len(chunk.ids):
+            raise input_changed()
+        heads, ordinals = (ids.view("<u8") ^ chunk.ids.view("<u8")).reshape(-1, 2).T
+        if heads.any():
+            raise input_changed()
+        yield chunk._replace(ids=ids, ordinals=ordinals)
+
+
+def _as_given(ids: np.ndarray, given: np.ndarray) -> np.ndarray:
+    """The given id of each row that has none, or that is equal to the row that it is of."""
+    if len(ids) != len(given):
+        raise input_changed()
+    equal = ids.view("<u8")[::2] == given.view("<u8")[::2]
+    return np.where(equal | (ids == NO_ID), given, ids)
 
 
 def _unless_blank(prompt: str | Failure, if_blank: Failure | None) -> str | Failure:
@@ -409,12 +442,13 @@ def _fingerprints(
 ) -> bytearray:
     """The rows' hashes, end to end. A row that cannot be asked has NO_ID."""
     tails = [b""] * len(prompts) if extras is None else map(_tail, extras)
-    fingerprints = bytearray().join(
+    hashes = [
         sha256(salt + prompt.encode() + tail).digest()[:ID_BYTES]
         if isinstance(prompt, str)
         else NO_ID
         for prompt, tail in zip(prompts, tails, strict=True)
-    )
+    ]
+    fingerprints = bytearray(b"".join(hashes))
     if rows.repeat > 1:
         tell_repeats_apart(fingerprints, rows)
     return fingerprints

@@ -13,13 +13,15 @@ import pyarrow as pa
 from rowcall.engine.planning.ids import RenderedChunk, RowRenderer
 from rowcall.engine.planning.seen import Seen
 from rowcall.engine.row import Row
-from rowcall.errors import Failure, JobError, Kind, ReasonCode
+from rowcall.errors import Kind
+from rowcall.inputs import input_changed
 from rowcall.storage import ANSWERED, BEGUN, FAILED, ID, ID_BYTES, NO_ID, STALE, TROUBLED, UNASKED
 from rowcall.storage.records import hash_key
 
 # Which rows of a chunk to send, given their input indices and their states in the ledger.
 Selector = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+_IDS_AT_A_TIME = 65_536
 _SENT_AGAIN = [UNASKED, BEGUN, TROUBLED]
 _SENT_AGAIN += [FAILED[kind] for kind in Kind if kind.transient or kind is Kind.INPUT]
 
@@ -70,7 +72,8 @@ class Plan:
     """One pass over the input, which hands out the rows that are due.
 
     It is lazy, so that the first request leaves before the input has been read. What it learns of
-    every row on the way is kept for publishing.
+    every row on the way is kept for publishing. If an earlier pass has found the ids, only the rows
+    that are needed are rendered again.
     """
 
     def __init__(
@@ -90,30 +93,26 @@ class Plan:
         self.source = renderer.source
         self.ids = np.empty(self.source.rows, ID)  # filled in as the input is read
         self.first_asked = np.zeros(self.source.rows, bool)  # due, and never final before
-        self.due = self.skipped = self._walked = 0
+        self.due = self.skipped = 0
         self.complete = False  # whether every due row has been handed out
         self.broken = False  # whether reading failed, so that some ids are not known
         # An abandoned run goes on to `finish` while the thread of its last chunk still runs.
         self._walking = threading.Lock()
-        self._unaskable = [pa.array([], pa.string()).dictionary_encode()]
+        self._reasons = [pa.array([], pa.string()).dictionary_encode()]  # of the rows with no id
         self._states_of, self._finished = states_of, False
         self._select, self._run, self._key = select, run, renderer.key
         self._handed_out = Seen() if renderer.id_spec.dedupe else None
-        self._ids_are_given = renderer.given_ids is not None
-        self._rendered = renderer.chunks(wording)
+        self._renderer, self._wording = renderer, wording
+        self._needed: np.ndarray | None = None  # flags the rows to render, unless all are
+        self._rendered: Iterator[tuple[np.ndarray, RenderedChunk]] | None = None
 
     def chunks(self) -> Iterator[PlanChunk]:
-        """The rest of the input, a chunk at a time."""
-        while True:
-            with self._walking:
-                chunk = self._next_chunk()
-            if chunk is None:
-                return
-            yield chunk
+        """The input, a chunk at a time."""
+        return self._chunks(every_row=True)
 
     def due_rows(self) -> Iterator[list[Row]]:
-        """Yield a list of due rows for each chunk. A list may be empty."""
-        return (chunk.rows() for chunk in self.chunks())
+        """Yield lists of the due rows. A list may be empty."""
+        return (chunk.rows() for chunk in self._chunks(every_row=False))
 
     def finish(self) -> pa.ChunkedArray:
         """Read the rest of the input, so that `ids` is complete.
@@ -123,51 +122,78 @@ class Plan:
         with self._walking:
             self._finished = True
             self._states_of = self._handed_out = None  # they are large, and of no use to publishing
-            while self._walk():
+            while self._walk(every_row=False):
                 pass
-        return pa.chunked_array(self._unaskable)
+        askable = self.ids != NO_ID
+        places = pa.array(np.cumsum(~askable, dtype=np.int32) - 1, mask=askable)
+        return pa.chunked_array(self._reasons).take(places)
 
-    def _next_chunk(self) -> PlanChunk | None:
-        if self._finished or (rendered := self._walk()) is None:
-            self.complete = True
-            return None
-        states = (
-            self._states_of(rendered.ids)
-            if self._states_of
-            else np.full(len(rendered.ids), UNASKED)
-        )
-        due = self._select(rendered.indices, states) & (rendered.ids != NO_ID)
-        if self._ids_are_given:
+    def _chunks(self, *, every_row: bool) -> Iterator[PlanChunk]:
+        while True:
+            with self._walking:
+                walked = None if self._finished else self._walk(every_row=every_row)
+                if walked is None:
+                    self.complete = True
+                    return
+                chunk = self._planned(*walked)
+            yield chunk
+
+    def _planned(self, places: np.ndarray, rendered: RenderedChunk) -> PlanChunk:
+        states = self._states(rendered.ids)
+        due = rendered.ids != NO_ID
+        if self._needed is None:  # or else they have been selected already
+            due &= self._select(rendered.indices, states)
+        if self._renderer.given_ids is not None:  # a row with no prompt may have an id
             due &= [isinstance(prompt, str) for prompt in rendered.prompts]
         if reworded := rendered.reworded:
             rendered = rendered._replace(prompts=reworded)
             due &= [isinstance(prompt, str) for prompt in reworded]
-        self.first_asked[self._walked - len(due) : self._walked] = due & (states < ANSWERED)
+        self.first_asked[places] = due & (states < ANSWERED)
         if self._handed_out:
             due[due] = self._handed_out.count_and_add(rendered.ids[due]) == 0
         self.due += int(due.sum())
         self.skipped += int((~due).sum())
         return PlanChunk(rendered, states, due, self._run, self._key)
 
-    def _walk(self) -> RenderedChunk | None:
-        """Render the next chunk and note its ids. Returns None at the end of the input."""
+    def _states(self, ids: np.ndarray) -> np.ndarray:
+        return self._states_of(ids) if self._states_of else np.full(len(ids), UNASKED)
+
+    def _walk(self, *, every_row: bool) -> tuple[np.ndarray, RenderedChunk] | None:
+        """Render the next chunk, and return its rows' places with it. None is the end."""
+        if self._rendered is None:
+            self._rendered = self._render(every_row=every_row)
         try:
-            rendered, left = next(self._rendered, None), len(self.ids) - self._walked
-            if (rendered is None and left) or (rendered and len(rendered.ids) > left):
-                raise JobError(
-                    "The input changed while it was being read.",
-                    reason_code=ReasonCode.INPUT_CHANGED,
-                )
+            return next(self._rendered, None)
         except Exception:
             self.broken = True
             raise
-        if rendered is None:
-            return None
-        self.ids[self._walked : self._walked + len(rendered.ids)] = rendered.ids
-        self._walked += len(rendered.ids)
-        reasons = [str(p) if isinstance(p, Failure) else None for p in rendered.prompts]
-        if self._ids_are_given:  # a row with no prompt has an id only if it has an answer
-            pairs = zip(reasons, rendered.ids == NO_ID, strict=True)
-            reasons = [reason if has_no_id else None for reason, has_no_id in pairs]
-        self._unaskable.append(pa.array(reasons, pa.string()).dictionary_encode())
-        return rendered
+
+    def _render(self, *, every_row: bool) -> Iterator[tuple[np.ndarray, RenderedChunk]]:
+        """Yield chunks with their rows' places, and note their ids and why any have none."""
+        if known := self._renderer.knows_ids:
+            self.ids = self._renderer.ids()
+        left = np.arange(len(self.ids), dtype=np.uint32)  # the places of the rows to come
+        if known and not every_row:
+            self._needed = self._selected() | (self.ids == NO_ID)
+            left = left[self._needed]
+            self.skipped += len(self.ids) - len(left)
+        for chunk in self._renderer.chunks(self._wording, self._needed):
+            if (count := len(chunk.ids)) > len(left):
+                raise input_changed()
+            places, left = left[:count], left[count:]
+            if not known:
+                self.ids[places] = chunk.ids
+            if reasons := [str(chunk.prompts[n]) for n in np.flatnonzero(chunk.ids == NO_ID)]:
+                self._reasons.append(pa.array(reasons, pa.string()).dictionary_encode())
+            yield places, chunk
+        if len(left):
+            raise input_changed()
+
+    def _selected(self) -> np.ndarray:
+        """For each row, whether it is picked to be sent. The ids must be known."""
+        selected = np.zeros(len(self.ids), bool)
+        for start in () if self._finished else range(0, len(selected), _IDS_AT_A_TIME):
+            places = np.arange(start, min(start + _IDS_AT_A_TIME, len(selected)))
+            states = self._states(self.ids[places])
+            selected[places] = self._select(self.source.indices_at(places), states)
+        return selected
