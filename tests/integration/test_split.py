@@ -110,6 +110,14 @@ def test_adding_split_does_not_pay_again_for_rows_that_fit(contracts):
     contracts.verify()
 
 
+def test_adding_split_announces_only_the_rows_that_cost_again(contracts):
+    contracts.job.edit(split=None)
+    contracts.run()
+    contracts.job.edit(split=SPLIT)
+    contracts.run()
+    assert list(map(str, contracts.notices)) == ["split changed, so 2 finished rows are due again."]
+
+
 @pytest.mark.parametrize("mode", ["live", "batch"])
 @pytest.mark.parametrize("act", [acts.TOO_LONG, acts.Act("{", stop="cut")], ids=["long", "cut"])
 def test_a_part_that_is_too_large_is_split_again(contracts, act, mode):

@@ -102,6 +102,9 @@ class Strategy(Protocol):
         `job_input` is None if the input is gone.
         """
 
+    def needs_request(self, due: np.ndarray) -> np.ndarray:
+        """Which of the flagged rows would cost a request. Stored answers make up the others."""
+
     def estimate(self, found: Survey, ledger: Ledger) -> Estimate:
         """What a run of the surveyed rows would send and cost."""
 

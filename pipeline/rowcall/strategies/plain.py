@@ -72,6 +72,9 @@ class PlainStrategy:
     def sampled_ids(self, job_input: JobInput | None) -> Iterable[np.ndarray]:
         return []
 
+    def needs_request(self, due: np.ndarray) -> np.ndarray:
+        return due
+
     def estimate(self, found: Survey, ledger: Ledger) -> Estimate:
         return estimate(self.job, found, ledger)
 

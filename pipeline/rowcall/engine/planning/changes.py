@@ -83,7 +83,7 @@ class LastRun:
                 return None
             return rewritten_input(self._input, self._published, due)
         due_now = due()
-        rows = int((self.answered() & due_now).sum())
+        rows = int(self._strategy.needs_request(self.answered() & due_now).sum())
         if not rows and not self._old_prompt_fits():
             # Its old ids cannot be made again, so only the number of finished rows is known.
             summary = self._published.summary_file.read_json()

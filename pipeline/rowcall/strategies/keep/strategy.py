@@ -117,6 +117,9 @@ class KeepStrategy:
     def sampled_ids(self, job_input: JobInput | None) -> Iterable[np.ndarray]:
         return self._asking.sampled_ids(job_input)
 
+    def needs_request(self, due: np.ndarray) -> np.ndarray:
+        return self._asking.needs_request(due)
+
     def estimate(self, found: Survey, ledger: Ledger) -> Estimate:
         result = self._asking.estimate(found, ledger)
         kept = self._kept

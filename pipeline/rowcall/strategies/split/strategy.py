@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from rowcall.engine.planning.seen import Seen
 from rowcall.engine.planning.survey import Survey
 from rowcall.errors import JobError
 from rowcall.job import Job
-from rowcall.storage import ANSWERED, NO_ID, Ledger
+from rowcall.storage import ANSWERED, ID, NO_ID, Ledger
 from rowcall.storage.parts import part_ids
 from rowcall.storage.vector_file import is_text
 from rowcall.strategies.plain import PlainStrategy
@@ -60,27 +60,35 @@ class SplitStrategy(PlainStrategy):
     def stored_ids(self, ids: np.ndarray) -> Iterable[np.ndarray]:
         return [ids, part_ids(self._ledger, ids)]
 
+    def needs_request(self, due: np.ndarray) -> np.ndarray:
+        needs = np.zeros(len(due), bool)
+        for parts in self._parts(np.flatnonzero(due), np.empty(0, ID)):
+            needs[parts.rendered.indices[parts.due]] = True
+        return needs
+
     def estimate(self, found: Survey, ledger: Ledger) -> Estimate:
-        """The figures are those of the parts to send, and the counts those of the rows."""
-        parts = estimate(self.job.for_parts(), self._survey_parts(found, ledger), ledger)
+        """Estimate the tokens and cost of the parts to send. The counts are still of rows."""
+        surveyed = Survey(found.rows, found.edits)
+        due = np.concatenate([np.empty(0, np.int64), *found.due_indices])
+        # Answered documents are cut too, since their parts tell what the others will cost.
+        for chunk in self._parts(due, found.measured_ids):
+            surveyed.add(chunk, np.zeros(len(chunk.due), bool), chunk.states == ANSWERED)
+        parts = estimate(self.job.for_parts(), surveyed, ledger)
         counts = {"to_send": found.due.total(), "due": found.due, "not_due": found.not_due}
         return parts.model_copy(update={"parts": parts.to_send, **counts})
 
-    def _survey_parts(self, documents: Survey, ledger: Ledger) -> Survey:
+    def _parts(self, due_indices: np.ndarray, other_ids: np.ndarray) -> Iterator[PlanChunk]:
+        """The parts of the due rows and of some others, with those that a run would send."""
         assert self._renderer, "`recall` comes first"
-        found = Survey(documents.rows, documents.edits)
-        if not documents.due.total():
-            return found
-        splitter, known = Splitter(self.job, self._renderer.source, ledger), PartStates(ledger)
-        due_indices, seen = np.concatenate(documents.due_indices), Seen()
+        if not len(due_indices):
+            return
+        splitter = Splitter(self.job, self._renderer.source, self._ledger)
+        known, seen = PartStates(self._ledger), Seen()
         for chunk in self._renderer.chunks():
-            # Answered documents are cut too, since their parts tell what the others will cost.
             is_due = np.isin(chunk.indices, due_indices)
-            wanted = is_due | np.isin(chunk.ids, documents.measured_ids)
+            wanted = is_due | np.isin(chunk.ids, other_ids)
             for _, parts, states, divided in splitter.chunks(chunk, wanted, known, None):
                 due = np.isin(parts.indices, chunk.indices[is_due]) & ~divided
                 due &= unanswered(parts.indices, states) & (parts.ids != NO_ID)
                 due[due] = seen.count_and_add(parts.ids[due]) == 0
-                no_part = np.zeros(len(due), bool)
-                found.add(PlanChunk(parts, states, due, 0, None), no_part, states == ANSWERED)
-        return found
+                yield PlanChunk(parts, states, due, 0, None)
