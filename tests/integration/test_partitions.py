@@ -172,6 +172,19 @@ def test_a_shared_answer_is_counted_once_however_many_nights_share_it(lake):
     assert lake.table()["_attempts"].to_list() == [1, 0, 0]
 
 
+def test_a_shared_answer_is_counted_once_as_its_first_partition_comes_and_goes(lake, vendor):
+    lake.settings["dedupe"] = True
+    for day in (1, 2, 0):
+        lake.write(day, [(str(day), day, 0)])
+        summary, _ = lake.run()
+    assert summary.input_tokens == vendor.tokens["input"]
+    assert summary.partitions.written == ["day=0", "day=1"]
+    assert lake.table()["_attempts"].to_list() == [1, 0, 0]
+    (lake.folder / "0.parquet").unlink()
+    assert lake.run()[0].input_tokens == vendor.tokens["input"]
+    assert lake.table()["_attempts"].to_list() == [1, 0]
+
+
 def test_an_unfinished_change_of_settings_leaves_the_partitions_as_they_were(lake):
     lake.days(0, 1)
     lake.run()

@@ -37,6 +37,9 @@ def choose_scope(
         job_input.columns.key_in_results,
     )
     job_input.include(stale | AttachedFiles(published).changed(job_input.job.attach, others))
+    if job_input.job.dedupe:
+        ids = job_input.renderer.ids()
+        job_input.include(job_input.published_ids.with_moved_costs(ids, job_input.scope))
     if retry:
         job_input.include(retry.partitions(job_input, published.results))
     elif job_input.source.rows:

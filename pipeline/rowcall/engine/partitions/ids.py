@@ -6,6 +6,7 @@ rows keep their counts under those settings too, and `clean` knows their answers
 
 from __future__ import annotations
 
+from bisect import bisect
 from collections.abc import Callable, Collection
 from hashlib import sha256
 
@@ -17,7 +18,7 @@ from rowcall.engine.partitions.manifest import Manifest
 from rowcall.engine.partitions.scope import Scope
 from rowcall.job import digest
 from rowcall.storage import ID, NO_ID, Location, locate
-from rowcall.storage.id_index import Entries, IdIndex
+from rowcall.storage.id_index import Entries, IdIndex, heads_and_tails
 from rowcall.storage.id_order import IdSearch, sorted_ids
 from rowcall.storage.overlap import each_at, map_at
 from rowcall.storage.published import WHOLE
@@ -38,6 +39,8 @@ def erase_published_ids(
 ) -> None:
     """Take ids out of the last results' lists. The manifest must have been deleted."""
     starts = dict.fromkeys(published.partition_ids.files(), 0)
+    if published.earlier_ids.exists():
+        starts[published.earlier_ids] = 0
     if published.ids.exists():
         starts[published.ids] = _HEADER_BYTES
     for file, start in starts.items():
@@ -92,9 +95,34 @@ class PublishedIds:
         held, shared = self._like(ids, scope.untouched), np.zeros(len(ids), bool)
         for partition, span in scope.spans.items() if len(held.heads) else ():
             earlier = held.of({self._names[p] for p in scope.untouched if p < partition})
-            heads = ids[span.start : span.stop].view("<u8")[::2]
+            heads, _ = heads_and_tails(ids[span.start : span.stop])
             shared[span.start : span.stop] = np.isin(heads, earlier.heads)
         return shared
+
+    def with_moved_costs(self, ids: np.ndarray, scope: Scope) -> set[str]:
+        """The untouched partitions that gain or lose the cost of an answer which rows share.
+
+        The first partition that has the answer bears it, and the scope's `ids` may change which.
+        """
+        replaced = list(self._names.keys() - scope.untouched.keys())
+        before = dict(zip(replaced, map_at(self._published.folder, self.of, replaced), strict=True))
+        now = {partition: ids[span.start : span.stop] for partition, span in scope.spans.items()}
+        held = self._like(np.concatenate([ids, *before.values()]), scope.untouched)
+        names = sorted(scope.untouched.keys() - {WHOLE})
+        places = {self._names[partition]: place for place, partition in enumerate(names)}
+        heads, which = np.unique(held.heads, return_inverse=True)
+        holders = np.array([places.get(name, 0) for name in held.names], int)[held.members]
+        first = np.full(len(heads), len(names))  # for each answer, its first place in `names`
+        np.minimum.at(first, which, holders)
+
+        def borne_by(partitions: dict[str, np.ndarray]) -> np.ndarray:
+            """For each answer, whether one of these has it before any untouched partition."""
+            borne = np.zeros(len(heads), bool)
+            for name, own in partitions.items():
+                borne |= np.isin(heads, heads_and_tails(own)[0]) & (bisect(names, name) <= first)
+            return borne
+
+        return {names[place] for place in first[borne_by(before) != borne_by(now)]}
 
     def dropped(self, ids: np.ndarray, scope: Scope, spec_digest: bytes) -> int:
         """Count the published rows that are neither untouched nor among the scope's `ids`."""
