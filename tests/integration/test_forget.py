@@ -196,6 +196,40 @@ def test_equal_rows_keep_their_answers_when_one_of_them_goes(shop, by, leaving, 
     assert shop.run(prompt=EARLIER) == 0
 
 
+@LAYOUTS
+@pytest.mark.parametrize("ran_between", [False, True])
+@pytest.mark.parametrize("leaving", [1, 5, 9])
+def test_equal_rows_that_are_kept_under_different_settings_keep_their_own_answers(
+    shop, by, leaving, ran_between
+):
+    equal = {5: 1, 9: 1}
+    shop.edit(partition_by=by, on_change="keep")
+    for rows in (3, 6, 10):
+        shop.load(range(rows), equal)
+        shop.edit(system=f"There are {rows} rows.")
+        shop.run()
+    answers = shop.answers()
+    erased = answers.pop(leaving)
+    shop.load(answers, equal)
+    if ran_between:
+        assert (shop.run(), shop.answers()) == (0, answers)
+    assert shop.forget(leaving).answers == 1
+    assert holding(shop.out, erased) == linked_to(shop.out, leaving) == []
+    command("clean", shop.file, "--unused", "--yes")
+    assert (shop.run(), shop.answers()) == (0, answers)
+
+
+def test_no_id_of_a_kept_answer_is_left(shop):
+    shop.run(prompt=EARLIER)
+    ledger = pl.read_parquet(shop.out / ".rowcall/ledger")
+    (row_id,) = ledger.filter(key_hash=hash_key("7"))["id"]
+    shop.edit(on_change="keep")
+    shop.run()
+    shop.load(OTHERS)
+    shop.forget(7)
+    assert holding(shop.out, row_id) == []
+
+
 def test_an_answer_that_dedupe_shares_stays_until_its_last_row_goes(shop):
     shop.edit(dedupe=True)
     shop.load(range(12), {8: 7})

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-import numpy as np
+from itertools import compress
 
+import numpy as np
+import pyarrow.compute as pc
+
+from rowcall.engine.planning.ids import RowRenderer
 from rowcall.engine.planning.seen import Seen
-from rowcall.storage import NO_ID, locate
+from rowcall.storage import NO_ID, Ledger, locate, outcomes
+from rowcall.storage.id_order import sorted_ids
+from rowcall.storage.records import has_status, hash_key, ids_of
+
+_ROWS_AT_A_TIME = 16_384
 
 
 def equals_any(ids: np.ndarray, flags: np.ndarray) -> np.ndarray:
@@ -20,6 +28,63 @@ def swaps(ids: np.ndarray, some: np.ndarray, others: np.ndarray) -> np.ndarray:
     _, in_left, in_right = np.intersect1d(*numbered, return_indices=True)
     order[left[in_left]], order[right[in_right]] = right[in_right], left[in_left]
     return order
+
+
+def with_own_answers(
+    ids: np.ndarray, lacking: np.ndarray, renderer: RowRenderer, ledger: Ledger
+) -> np.ndarray:
+    """The ids, after giving each `lacking` row the unused one, if any, that its key paid for.
+
+    When the first of two equal rows leaves, the second takes its count. If their answers are of
+    different settings, the second would then show the first's, and lose its own.
+    """
+    # A partition that is not read may be using the id.
+    counted_in_order = not (renderer.id_spec.dedupe or renderer.counts_by_partition)
+    if not (renderer.key and counted_in_order and lacking.any()):
+        return ids
+    if not (unused := _unused_answers(ids, lacking, ledger)):
+        return ids
+    ids = ids.copy()
+    for place, owner in zip(np.flatnonzero(lacking), key_hashes(renderer, lacking), strict=True):
+        if owner is not None:
+            ids[place] = unused.pop((_requests(ids)[place], owner), ids[place])
+    return ids
+
+
+def key_hashes(renderer: RowRenderer, flags: np.ndarray) -> list[int | None]:
+    """The hash of each flagged row's key, or None for a row that has no key."""
+    if not (renderer.key and flags.any()):
+        return [None] * int(flags.sum())
+    chunks = renderer.source.own_rows([renderer.key], _ROWS_AT_A_TIME)
+    keys = compress((key for rows in chunks for key in rows.keys(renderer.key)), flags)
+    return [None if key is None else hash_key(key) for key in keys]
+
+
+def paid_for(ids: np.ndarray, owners: list[int | None], ledger: Ledger) -> np.ndarray:
+    """Whether each id has an answer that was asked for under the key with that hash."""
+    payers: list[int | None] = []
+    for found in outcomes(ledger, ids, _ROWS_AT_A_TIME):
+        payers += pc.if_else(has_status(found.rows, "ok"), found.rows["key_hash"], None).to_pylist()
+    pairs = zip(owners, payers, strict=True)
+    return np.array([owner is not None and owner == payer for owner, payer in pairs], bool)
+
+
+def _unused_answers(
+    ids: np.ndarray, lacking: np.ndarray, ledger: Ledger
+) -> dict[tuple[int, int], bytes]:
+    """The answered ids of these rows' requests that no row has, by request and hash of the key."""
+    wanted = np.unique(_requests(ids)[lacking])
+    used, unused = sorted_ids(ids[locate(_requests(ids), wanted)[1]]), {}
+    for records in ledger.read(("id", "status", "key_hash")):
+        stored = ids_of(records)
+        found = locate(_requests(stored), wanted)[1] & has_status(records, "ok")
+        found[found] = ~locate(stored[found], used)[1]
+        owners = records["key_hash"].filter(found).to_pylist()
+        for request, owner, own in zip(
+            _requests(stored)[found], owners, stored[found], strict=True
+        ):
+            unused[request, owner] = own
+    return unused
 
 
 def _requests(ids: np.ndarray) -> np.ndarray:

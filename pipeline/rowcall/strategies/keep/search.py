@@ -16,8 +16,25 @@ import numpy as np
 from rowcall.engine.planning.ids import RowRenderer
 from rowcall.engine.strategy import Strategy
 from rowcall.schema import Shape
-from rowcall.storage import ANSWERED, ID, NO_ID, CodeDigest, Index, Ledger, locate, outcomes
-from rowcall.strategies.keep.equal_rows import equals_any, shared_answers, swaps
+from rowcall.storage import (
+    ANSWERED,
+    ID,
+    NO_ID,
+    UNASKED,
+    CodeDigest,
+    Index,
+    Ledger,
+    locate,
+    outcomes,
+)
+from rowcall.strategies.keep.equal_rows import (
+    equals_any,
+    key_hashes,
+    paid_for,
+    shared_answers,
+    swaps,
+    with_own_answers,
+)
 from rowcall.strategies.keep.fit import fitting
 from rowcall.strategies.keep.history import RunSettings
 
@@ -58,7 +75,8 @@ class KeptAnswers:
         self.earlier = [EarlierIds(settings, old, renderer, ids) for settings, old in history]
         for earlier in self.earlier:
             ledger.widen(earlier.stored_ids(slice(None)))
-        index = Index(ledger)
+        index, counted = Index(ledger), ids
+        ids = with_own_answers(ids, index.states(ids) == UNASKED, renderer, ledger)
         self._own_result_ids = strategy.result_ids(ids, index)
         unanswered = index.states(self._own_result_ids) != ANSWERED
         del index
@@ -72,8 +90,9 @@ class KeptAnswers:
         # Today's prompt may print a column that old rows lack. They still need distinct ids.
         inverted = (~self.result_ids.view(np.uint8)).view(ID)
         given = np.where((self.origins >= 0) & (ids == NO_ID), inverted, ids[order])
-        if (given != ids).any():
-            renderer.given_ids = ids = given
+        if (given != counted).any():
+            renderer.given_ids = given
+        ids = given
         self._order = np.argsort(ids, kind="stable")
         self._sorted_ids = ids[self._order]
 
@@ -105,13 +124,15 @@ class KeptAnswers:
             if not unanswered.any():
                 return
             index = index_under(earlier.settings.code)
+            lacking = unanswered & (index.states(earlier.ids) == UNASKED)
+            earlier.ids = with_own_answers(earlier.ids, lacking, self._renderer, self._ledger)
             found = earlier.strategy.result_ids(earlier.ids, index)
             answered = (earlier.ids != NO_ID) & (index.states(found) == ANSWERED)
             if self._renderer.id_spec.dedupe:
                 rows, found = shared_answers(ids, earlier.ids, unanswered & answered, found)
             else:
                 if hand_over:
-                    order = self._handed_over(earlier.ids, answered, unanswered)
+                    order = self._handed_over(origin, answered, unanswered)
                     earlier.ids, found, answered = earlier.ids[order], found[order], answered[order]
                 rows = unanswered & answered
             unanswered &= ~rows
@@ -121,18 +142,24 @@ class KeptAnswers:
                 rows[rows] = fitting(found[rows], rows, shapes, self._renderer, as_stored)
                 self.result_ids[rows], self.origins[rows] = found[rows], origin
 
-    def _handed_over(
-        self, old_ids: np.ndarray, answered: np.ndarray, unanswered: np.ndarray
-    ) -> np.ndarray:
+    def _handed_over(self, origin: int, answered: np.ndarray, unanswered: np.ndarray) -> np.ndarray:
         """For each row, the place of the earlier id that it gets, which nearly always is its own.
 
         Rows that are equal under the earlier settings take their ids in order. So a row that came
         later, and has a newer answer, may hold the id of a row that has no other.
         """
+        old_ids = self.earlier[origin].ids
         takers = unanswered & ~answered & (old_ids != NO_ID)
         givers = answered & ~unanswered & equals_any(old_ids, takers)
         newer = np.where(self.origins >= 0, self.result_ids, self._own_result_ids)
         givers[givers] = self._replaced_nothing(newer[givers])
+        order = swaps(old_ids, givers, takers)
+        # A row prefers an older answer of its own to that of an equal row which has left.
+        moved = takers & givers[order]
+        owners = key_hashes(self._renderer, moved)
+        takes_foreign = ~paid_for(old_ids[order][moved], owners, self._ledger)
+        for older in self.earlier[origin + 1 :]:
+            takers[moved] &= ~(takes_foreign & paid_for(older.ids[moved], owners, self._ledger))
         return swaps(old_ids, givers, takers)
 
     def _swapped(
