@@ -211,8 +211,9 @@ def test_nanoseconds_print_the_same_whether_or_not_pandas_is_installed():
     "source",
     [
         "{% if n > 1 %}{% set word = 'many' %}{% endif %}{{ word | default('one') }} {{ 6 // n }}",
-        "{% autoescape true %}{{ 6 // n }}{% endautoescape %}{{ ['<', n] | join }}",
-        "{% macro share() %}{{ 6 // n }}{% endmacro %}{% block b %}{{ share() }}{% endblock %}",
+        "{% macro x() %}x{% endmacro %}{{ x() + '<' }}"
+        "{% autoescape true %}{{ 6 // n }}{% endautoescape %}",
+        "{% block b %}{{ 6 // n }}{% endblock %}",
     ],
 )
 def test_a_row_leaves_nothing_behind_for_the_next(source):

@@ -144,6 +144,7 @@ class Template:
         try:
             prompt = "".join(self._compiled.root_render_func(context))
         except Exception as error:  # a template can raise whatever Python can
+            context.eval_ctx.autoescape = False  # in case it was left inside such a block
             return Failure(Kind.INPUT, f"The {self._noun} cannot be written: {error}"[:500])
         if not self._filled and self._alone and (self._blank or not prompt.strip()):
             return Failure(Kind.INPUT, "Every cell that the prompt prints is blank.")

@@ -132,7 +132,8 @@ class _Collector:
             if line is None:
                 self.spent += reserved if self.batch.whole else 0
             elif arrival := self._read(line, asked, first, step, reserved):
-                arrivals.append(arrival._replace(elapsed_s=0 if arrivals else self.batch.seconds))
+                arrival.elapsed_s = 0 if arrivals else self.batch.seconds
+                arrivals.append(arrival)
         if len(group) > 1 and arrivals and arrivals[0].step:
             return [[part] for part in self.client.routes.share_out(rows, arrivals[0])]
         return [arrivals] * len(group)

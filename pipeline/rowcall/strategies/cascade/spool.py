@@ -23,13 +23,17 @@ class RowSpool:
     """A run's due rows in a scratch file. A row is named by its position in the input."""
 
     def __init__(self, plan: Plan, context: RunContext, scratch: IO[bytes]) -> None:
-        self.ids, self.source = plan.ids, plan.source
-        self.context, self.ledger = context, context.ledger
+        self.source, self.context, self.ledger = plan.source, context, context.ledger
         self.due = np.zeros(len(plan.ids), bool)
         self.key_hashes = np.full(len(plan.ids), NO_KEY, np.int64)
         self._spooled = np.zeros(len(plan.ids), bool)  # the rows that were due at the start
         self._plan, self._scratch = plan, scratch
         self._chunks: list[tuple[np.ndarray, int, int]] = []  # rows, offset and size
+
+    @property
+    def ids(self) -> np.ndarray:
+        """Each row's id, once the spool is filled."""
+        return self._plan.ids
 
     def settle(self, cheap: np.ndarray) -> None:
         """Count the flagged rows as answered, and no longer due."""
