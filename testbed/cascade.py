@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rowcall.strategies.cascade.audit import certify
+from rowcall.strategies.cascade.audit import audit
 from rowcall.strategies.cascade.classifier import Classifier
 from rowcall.strategies.cascade.training import Cohort, Trainer
 
@@ -51,8 +51,7 @@ async def cascade_on(vectors, truths, promise, seed, **options):
     ranking = await trainer.rank()
     if not len(ranking.sample):
         return Outcome(truths, rows, 1, 1)
-    audited = codes[ranking.rows[ranking.sample]]
-    verdict = certify(ranking, audited, promise)
+    ranking, audited, verdict = await audit(ranking, promise, ask)
     kept = np.arange(len(ranking.rows)) < verdict.accepted
     kept &= ~await trainer.withdrawn(ranking, audited)
     kept[ranking.sample] = False

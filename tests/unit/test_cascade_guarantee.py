@@ -20,7 +20,8 @@ from rowcall.strategies.cascade.audit import (
     misses_allowed,
     upper_bound,
 )
-from rowcall.strategies.cascade.training import scarce_labels
+from rowcall.strategies.cascade.neighbourhoods import Neighbourhoods
+from rowcall.strategies.cascade.training import examples_lacking
 from testbed.cascade import cascade_on, cloud
 
 
@@ -56,7 +57,7 @@ def audits(guesses, truths, sampled, promise, runs):
     for _ in range(runs):
         sample = np.sort(rng.choice(rows, sampled, replace=False))
         ranking = Ranking(np.arange(rows), guesses, sample, guesses[:0], rows)
-        yield certify(ranking, truths[sample], promise)
+        yield certify(ranking, truths[sample], promise, ALPHA)
 
 
 @pytest.mark.parametrize("sampled", [20, 59, 400])
@@ -79,6 +80,40 @@ def test_the_audit_uses_nearly_all_the_risk_that_it_may():
     truths[:201] = 1
     broken = sum(v.accepted > 200 for v in audits(guesses, truths, 59, Promise(0.95), 1000))
     assert 25 <= broken <= by_chance(1000)
+
+
+def two_stage_audits(truths, runs):
+    """The rows sampled and accepted by audits that have a second sample in reserve."""
+    rng, rows, guesses = np.random.default_rng(0), len(truths), np.zeros_like(truths)
+
+    async def ask(asked):
+        return truths[asked]
+
+    async def one():
+        drawn = rng.choice(rows, 240, replace=False)
+        sample, reserve = np.sort(drawn[:60]), drawn[60:]
+        ranking = Ranking(np.arange(rows), guesses, sample, guesses[:0], rows, reserve=reserve)
+        ranking, answers, result = await audit.audit(ranking, Promise(0.95), ask)
+        assert (answers == truths[ranking.sample]).all()
+        return len(ranking.sample), result.accepted
+
+    return np.array([asyncio.run(one()) for _ in range(runs)]).T
+
+
+def test_two_samples_together_take_no_more_risk_than_one():
+    truths = np.zeros((4000, 1), int)
+    truths[:201] = 1
+    sampled, accepted = two_stage_audits(truths, 1000)
+    assert (sampled == 240).mean() > 0.9
+    assert 25 <= (accepted > 200).sum() <= by_chance(1000)
+
+
+def test_a_second_sample_wins_back_the_rows_that_an_unlucky_first_one_refused():
+    truths = np.zeros((4000, 1), int)
+    truths[:400:10] = 1
+    sampled, accepted = two_stage_audits(truths, 100)
+    assert 30 < (sampled == 240).sum() < 70
+    assert (accepted == 4000).sum() > 80
 
 
 def test_a_row_that_the_model_fails_counts_against_the_cheap_stage():
@@ -154,7 +189,19 @@ def test_rows_near_a_thinly_sampled_label_go_to_the_model():
     assert np.median(recalls) > 0.9
 
 
+def test_rows_that_are_linked_by_neighbours_are_described_alike():
+    """Two half rings, each of whose ends is nearer to the other ring than to its own far end."""
+    turn = np.linspace(0, np.pi, 60)
+    ring = np.column_stack([np.cos(turn) + 0.2, np.sin(turn) + 0.2])
+    vectors = np.vstack([ring, -ring]).astype(np.float32)
+    neighbourhoods = Neighbourhoods(vectors)
+    described = neighbourhoods.described(vectors, neighbourhoods.nearest(vectors))
+    own, around = described[:, :2], described[:, 2:]
+    assert around[0] @ around[20] > own[0] @ own[20]
+    assert around[0] @ around[119] < own[0] @ own[119]
+
+
 def test_a_rare_label_needs_more_examples_than_a_common_one():
     answers = np.repeat(np.arange(4), [7, 8, 39, 40])[:, None]
     guesses = np.repeat(np.arange(4), [1000, 1000, 20, 20])[:, None]
-    assert scarce_labels(answers, guesses, [4])[0].tolist() == [True, False, True, False]
+    assert examples_lacking(answers, guesses, [4])[0].tolist() == [1, 0, 1, 0]

@@ -1,16 +1,19 @@
-"""Certify a cheap stage's answers on one random sample.
+"""Certify a cheap stage's answers on a random sample.
 
 The guesses, their order and the sample are fixed before the model answers any sampled row. The
 misses among the first k rows can only grow with k, so there is one smallest k that breaks the
 promise. Taking the largest k that passes a test goes wrong only if that one k passes, and so
 trying every k, for every label, costs no confidence.
+
+If the sample refuses far more rows than forecast, a larger one is judged too. The two tests share
+the risk, so it does not matter which of them is used, or why.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +21,9 @@ import numpy as np
 from scipy.special import gammaincinv, gammaln
 
 ALPHA = 0.05
+_SECOND_ALPHA = 0.005  # a small part, since the second sample is large and seldom needed
+_FIRST_ALPHA = ALPHA - _SECOND_ALPHA
+SECOND_SAMPLE = 3  # rows added for each one of the first sample
 NO_LABEL = -1  # in place of a label's code, where the model gave no answer
 Label = tuple[int, int]  # a field's number, and a label's code in it
 
@@ -42,6 +48,7 @@ class Ranking(NamedTuple):
     answered: np.ndarray  # the model's answers so far, to the other rows that the promise is for
     cohort_rows: int  # all rows that the promise is for
     risks: np.ndarray | None = None  # for each row, the chance that the model would disagree
+    reserve: np.ndarray = np.empty(0, int)  # the places that a second sample adds to the first
 
 
 class AuditResult(NamedTuple):
@@ -52,25 +59,43 @@ class AuditResult(NamedTuple):
     bound: float
 
 
-def certify(ranking: Ranking, truths: np.ndarray, promise: Promise) -> AuditResult:
+async def audit(
+    ranking: Ranking, promise: Promise, ask: Callable[[np.ndarray], Awaitable[np.ndarray]]
+) -> tuple[Ranking, np.ndarray, AuditResult]:
+    """Ask for a ranking's sample, and judge it. `ask` gives the model's answers to some rows.
+
+    Returns the ranking with the sample that was asked in the end, its answers, and the result.
+    """
+    truths = await ask(ranking.rows[ranking.sample])
+    result = certify(ranking, truths, promise, _FIRST_ALPHA)
+    # A second sample tends to win back over half of the refused rows.
+    if 0 < 2 * len(ranking.reserve) < len(ranking.rows) - result.accepted:
+        sample = np.concatenate([ranking.sample, ranking.reserve])
+        truths = np.concatenate([truths, await ask(ranking.rows[ranking.reserve])])
+        ranking, truths = ranking._replace(sample=np.sort(sample)), truths[np.argsort(sample)]
+        second = certify(ranking, truths, promise, _SECOND_ALPHA)
+        result = max(result, second, key=lambda each: each.accepted)
+    return ranking, truths, result
+
+
+def certify(ranking: Ranking, truths: np.ndarray, promise: Promise, alpha: float) -> AuditResult:
     """Judge a ranking by the model's answers to its sample. A row that it failed is a miss."""
     rows, sample, cohort_rows = len(ranking.rows), ranking.sample, ranking.cohort_rows
     wrong = ranking.guesses[sample] != truths
     missed = sample[wrong.any(axis=1)]
     allowance = _allowance(promise.agreement, cohort_rows)
-    accepted = _reach(missed, misses_allowed(rows, len(sample), allowance, ALPHA), rows)
+    accepted = _reach(missed, misses_allowed(rows, len(sample), allowance, alpha), rows)
     for (column, code), floor in promise.floors.items():
         own = truths[:, column] == code
-        allowed = _label_misses_allowed(
-            rows, len(sample), int(own.sum()), (ranking.answered[:, column] == code).sum(), floor
-        )
+        known = (ranking.answered[:, column] == code).sum()
+        allowed = _label_misses_allowed(rows, len(sample), int(own.sum()), known, floor, alpha)
         accepted = min(accepted, _reach(sample[own & wrong[:, column]], allowed, rows))
     if not accepted:
         return AuditResult(0, 1.0, 1.0)
     misses = int((missed < accepted).sum())
     unseen = misses * (rows / len(sample) - 1)  # the sampled rows carry the model's answer
     # Where the sample chose the threshold, it vouches for the promise and for nothing better.
-    most = upper_bound(rows, len(sample), misses, ALPHA) if accepted == rows else allowance
+    most = upper_bound(rows, len(sample), misses, alpha) if accepted == rows else allowance
     return AuditResult(accepted, 1 - unseen / cohort_rows, 1 - min(most, allowance) / cohort_rows)
 
 
@@ -106,13 +131,14 @@ def plan_audit(
         share = (candidates.guesses[:, column] == code).mean()
         known = (answered[:, column] == code).sum()
         labels.append((near, np.cumsum(candidates.risks[near]), share, known, floor))
-    for sampled in np.geomspace(_MIN_SAMPLED, min(rows, _MAX_SAMPLED), 40).astype(int).tolist():
+    for sampled in np.geomspace(_MIN_SAMPLED, min(rows, _MAX_SAMPLED), 160).astype(int).tolist():
         if sampled >= best.sampled + best.refused:
             break
-        allowed, rate = misses_allowed(rows, sampled, allowance, ALPHA), sampled / shown
+        allowed, rate = misses_allowed(rows, sampled, allowance, _FIRST_ALPHA), sampled / shown
         reach = _likely_reach(everywhere, expected * rate, allowed, _QUANTILES, shown)
         for near, misses, share, known, floor in labels:
-            allowed = _label_misses_allowed(rows, sampled, int(share * sampled), known, floor)
+            found = int(share * sampled)
+            allowed = _label_misses_allowed(rows, sampled, found, known, floor, _FIRST_ALPHA)
             quantiles = _QUANTILES / len(labels)  # the unluckiest label decides
             reach = np.minimum(reach, _likely_reach(near, misses * rate, allowed, quantiles, shown))
         refused = (1 - reach.mean() / shown) * (rows - sampled)
@@ -124,13 +150,15 @@ def _allowance(share: float, rows: int) -> int:
     return math.floor((1 - share) * rows + 1e-9)
 
 
-def _label_misses_allowed(rows: int, sampled: int, found: int, known: int, floor: float) -> int:
+def _label_misses_allowed(
+    rows: int, sampled: int, found: int, known: int, floor: float, alpha: float
+) -> int:
     """The most misses of one label that a sample may show, and still certify its recall.
 
     Half of the risk goes to counting the label's rows, and half to counting its misses.
     """
-    fewest = int(known) + lower_bound(rows, sampled, found, ALPHA / 2)
-    return misses_allowed(rows, sampled, _allowance(floor, fewest), ALPHA / 2)
+    fewest = int(known) + lower_bound(rows, sampled, found, alpha / 2)
+    return misses_allowed(rows, sampled, _allowance(floor, fewest), alpha / 2)
 
 
 def _reach(missed: np.ndarray, allowed: int, rows: int) -> int:

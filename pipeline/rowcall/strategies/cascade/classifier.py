@@ -9,6 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from rowcall.providers.local.kernel import Kernel, RidgeFit, unit_rows
+from rowcall.storage import locate
+from rowcall.strategies.cascade.neighbourhoods import MAX_ROWS, Neighbourhoods
 from rowcall.strategies.cascade.predictions import Predictions, concatenate, predictions_from
 
 _CHUNK_ROWS = 2048
@@ -32,6 +34,11 @@ class Classifier:
 
     def __init__(self, embeddings: Embeddings, sizes: Sequence[int]) -> None:
         self._embeddings, self._sizes = embeddings, sizes
+        self._neighbourhoods: Neighbourhoods | None = None
+
+    async def study(self, rows: np.ndarray) -> None:
+        await self._embeddings.prepare(rows)
+        await asyncio.to_thread(self._study, rows)
 
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
         await self._embeddings.prepare(rows)
@@ -39,16 +46,33 @@ class Classifier:
 
     async def predict(self, rows: np.ndarray) -> Predictions:
         await self._embeddings.prepare(rows)
-        chunks = np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS))
-        return concatenate([await asyncio.to_thread(self._predict, chunk) for chunk in chunks])
+        return concatenate([await asyncio.to_thread(self._predict, some) for some in _chunks(rows)])
 
     async def diverse_rows(self, rows: np.ndarray, count: int) -> np.ndarray:
         await self._embeddings.prepare(rows)
-        vectors = np.nan_to_num(self._embeddings.read(rows))
+        vectors = np.nan_to_num(await asyncio.to_thread(self._features, rows))
         return np.asarray(rows[await asyncio.to_thread(_typical, vectors, count)])
 
-    def _fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
+    def _study(self, rows: np.ndarray) -> None:
+        sample = self._embeddings.read(rows[:MAX_ROWS])
+        if not len(sample := sample[~np.isnan(sample[:, 0])]):
+            return
+        self._neighbourhoods = neighbourhoods = Neighbourhoods(sample)
+        self._studied = np.sort(rows)  # every round reads these, so their nearest rows are kept
+        vectors = map(self._embeddings.read, _chunks(self._studied))
+        self._nearest = np.concatenate(list(map(neighbourhoods.nearest, vectors)))
+
+    def _features(self, rows: np.ndarray) -> np.ndarray:
         vectors = self._embeddings.read(rows)
+        if not self._neighbourhoods:
+            return vectors
+        places, studied = locate(rows, self._studied)
+        nearest = self._nearest[places]
+        nearest[~studied] = self._neighbourhoods.nearest(vectors[~studied])
+        return self._neighbourhoods.described(vectors, nearest)
+
+    def _fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
+        vectors = self._features(rows)
         blank = np.isnan(vectors[:, 0])
         self._kernel = Kernel.of(vectors)
         targets = np.zeros((len(rows), sum(self._sizes)), np.float32)
@@ -64,8 +88,12 @@ class Classifier:
         return held_out
 
     def _predict(self, rows: np.ndarray) -> Predictions:
-        similarities = self._kernel.similarities(self._embeddings.read(rows))
+        similarities = self._kernel.similarities(self._features(rows))
         return predictions_from(similarities @ self._weights, self._sizes)
+
+
+def _chunks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_CHUNK_ROWS, len(rows), _CHUNK_ROWS))
 
 
 def _typical(vectors: np.ndarray, count: int) -> np.ndarray:

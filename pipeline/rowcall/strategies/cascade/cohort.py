@@ -15,7 +15,7 @@ from rowcall.askers.probabilities.slots import spelling
 from rowcall.engine.output.findings import AuditReport, LabelAgreement
 from rowcall.job import Job
 from rowcall.storage import ID, Location
-from rowcall.strategies.cascade.audit import Promise, Ranking, certify
+from rowcall.strategies.cascade.audit import Promise, Ranking, audit
 from rowcall.strategies.cascade.codebook import Codebook
 from rowcall.strategies.cascade.predictions import Predictor
 from rowcall.strategies.cascade.spool import RowSpool
@@ -28,7 +28,7 @@ _OLD_EXAMPLES = 0.75  # of the room for answers, leaving some for what is new in
 class AuditCheckpoint:
     """The stored cohort and audit sample, which a resumed run must not choose again.
 
-    Drawing a second sample after seeing part of the first would void the guarantee.
+    Drawing the sample again after seeing part of it would void the guarantee.
     """
 
     def __init__(self, file: Location) -> None:
@@ -102,14 +102,17 @@ class CohortRunner:
         if (ranking := self.checkpoint.ranking()) is None:
             ranking = await trainer.rank()
             await asyncio.to_thread(self.checkpoint.save_ranking, ranking)
-        audit_report = AuditReport(rows=ranking.cohort_rows, audited=len(ranking.sample))
+        audit_report = AuditReport(rows=ranking.cohort_rows)
         if not len(ranking.sample):
             return ranking, np.zeros(0, bool), audit_report
 
-        spool.context.announce(f"auditing {len(ranking.sample):,} rows")
-        audited = cohort.first_equal[ranking.rows[ranking.sample]]
-        truths = await self._ask(audited)
-        result = certify(ranking, truths, self.promise)
+        async def ask_for_audit(rows: np.ndarray) -> np.ndarray:
+            spool.context.announce(f"auditing {len(rows):,} rows")
+            return await self._ask(first_equal[rows])
+
+        ranking, truths, result = await audit(ranking, self.promise, ask_for_audit)
+        audited = first_equal[ranking.rows[ranking.sample]]
+        audit_report.audited = len(audited)
         kept = np.arange(len(ranking.rows)) < result.accepted
         kept &= ~await trainer.withdrawn(ranking, truths)
         audit_report.agreement, audit_report.bound = result.agreement, result.bound

@@ -40,6 +40,9 @@ class DraftPredictor:
             for label in labels
         )
 
+    async def study(self, rows: np.ndarray) -> None:
+        pass
+
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
         return await self.predict(rows)
 

@@ -9,7 +9,11 @@ import numpy as np
 from scipy.special import expit
 
 CODE = np.int32
-_CLOSE = 0.15  # a second label with this much of the score is in the running
+_CLOSE = 0.06  # a second label with this much of the score is in the running
+# The best score counts extra in a margin. If it is low, the row may have a label not yet seen.
+_BEST_WEIGHT = 1.5
+# Standard errors added to a risk. Training stops at the first good forecast, which may be luck.
+_CAUTION = 0.5
 _PRIOR = 0.02  # keeps the fit finite when the evidence is all hits or all misses
 
 
@@ -28,9 +32,13 @@ class Predictions(NamedTuple):
         """Whether each row may have one of the labels, which are flags by field and code."""
         found = np.zeros(len(self.margin), bool)
         for column, flagged in enumerate(labels):
-            found |= flagged[self.guesses[:, column]]
-            found |= flagged[self.runners_up[:, column]] & self.close[:, column]
+            found |= self.near_in(column, flagged)
         return found
+
+    def near_in(self, column: int, flagged: np.ndarray) -> np.ndarray:
+        """As `near`, for the labels of one field."""
+        second = flagged[self.runners_up[:, column]] & self.close[:, column]
+        return np.asarray(flagged[self.guesses[:, column]] | second)
 
 
 class Predictor(Protocol):
@@ -38,6 +46,9 @@ class Predictor(Protocol):
 
     pool_rows: int  # how many rows it can afford to guess before it has proved useful
     max_examples: int  # how many of the model's answers it has a use for
+
+    async def study(self, rows: np.ndarray) -> None:
+        """Learn what it can from these rows without their answers. They come in random order."""
 
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
         """Learn from the answers, and return a held-out prediction for each."""
@@ -60,7 +71,7 @@ def predictions_from(scores: np.ndarray, sizes: Sequence[int]) -> Predictions:
         rest[each, best] = -np.inf
         tops.append((best, rest.argmax(axis=1)))
         seconds.append(rest.max(axis=1))
-        margins.append(block[each, best] - seconds[-1])
+        margins.append(_BEST_WEIGHT * block[each, best] - seconds[-1])
     guesses, runners_up = np.array(tops, CODE).transpose(1, 2, 0)
     return Predictions(guesses, runners_up, np.array(seconds).T > _CLOSE, np.min(margins, axis=0))
 
@@ -81,4 +92,6 @@ def miss_risks(margin: np.ndarray, held_out: Predictions, answers: np.ndarray) -
         weights += np.linalg.solve(curve, terms.T @ (missed - p) - _PRIOR * weights)
     if weights[1] >= 0:  # the margin says nothing
         return np.full(len(margin), (missed.sum() + 0.5) / (len(missed) + 1))
-    return np.asarray(expit(weights[0] + weights[1] * margin))
+    (of_base, shared), (_, of_slope) = np.linalg.inv(curve)  # the weights' covariance
+    error = np.sqrt(of_base + 2 * shared * margin + of_slope * margin**2)
+    return np.asarray(expit(weights[0] + weights[1] * margin + _CAUTION * error))

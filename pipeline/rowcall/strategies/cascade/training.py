@@ -14,6 +14,7 @@ import numpy as np
 
 from rowcall.strategies.cascade.audit import (
     NO_LABEL,
+    SECOND_SAMPLE,
     AuditPlan,
     Candidates,
     Promise,
@@ -29,9 +30,11 @@ _RARE = 0.2  # of the average label's rows
 _MAX_RISK = 0.25  # on average; toss-ups are not published, though the promise has room for them
 _MIN_SAVING = 0.2  # of the open rows; less is not worth any disagreement
 _FIRST_ROWS, _MIN_ROUND_ROWS = 100, 50
-_RANDOM_SHARE = 0.15  # of each round, to find labels and faults that the stage is blind to
+# Some of each round is drawn at random, to find labels and faults that the stage is blind to.
+_RANDOM_SHARE, _MAX_RANDOM_ROWS = 0.15, 12
+_TOP_UP_SHARE = 0.35  # of each round, at most, goes to scarce labels
 _FREE_ROUND = 2  # rounds' worth of withheld rows: a forecast is a mean over lucky and bad audits
-_CANDIDATES = 4  # for each row of a round
+_CANDIDATES = 16  # at most, for each row of a round
 
 
 @dataclass
@@ -63,6 +66,8 @@ class _Assessment(NamedTuple):
     guesses: np.ndarray
     risks: np.ndarray
     doubtful: np.ndarray  # the rows that can be guessed, those most worth asking first
+    top_ups: np.ndarray  # rows that may have a scarce label, those most worth asking first
+    misses: int  # how many of those are expected to be guessed wrongly
     audit: AuditPlan
     withheld: float  # doubtful rows that would go to the model
     saved: float
@@ -87,15 +92,21 @@ class Trainer:
         first = min(_FIRST_ROWS, int(cohort.members.sum()) // 5) - len(cohort.answered)
         if first > 0:
             await self._ask(pool[:first])
+        await self.predictor.study(self.rng.permutation(np.union1d(pool, cohort.labelled)))
         assessment = await self._train(pool)
         if self._pays(assessment) and (cohort.open.sum() > cohort.open[pool].sum()):
             assessment = await self._assess(np.flatnonzero(cohort.open))
-        rows, guesses = np.empty(0, np.int64), cohort.answers[:0]
-        sample, risks = rows, np.empty(0)
-        if assessment and self._pays(assessment):
-            rows, guesses, risks = assessment.offered, assessment.guesses, assessment.risks
-            sample = np.sort(self.rng.choice(len(rows), assessment.audit.sampled, replace=False))
-        return Ranking(rows, guesses, sample, cohort.answered, int(cohort.members.sum()), risks)
+        answered, members, no_rows = cohort.answered, int(cohort.members.sum()), np.empty(0, int)
+        if not (assessment and self._pays(assessment)):
+            return Ranking(no_rows, cohort.answers[:0], no_rows, answered, members, np.empty(0))
+        rows, first = assessment.offered, assessment.audit.sampled
+        drawn = self.rng.choice(
+            len(rows), min(len(rows), first * (1 + SECOND_SAMPLE)), replace=False
+        )
+        sample, reserve = np.sort(drawn[:first]), drawn[first:]
+        return Ranking(
+            rows, assessment.guesses, sample, answered, members, assessment.risks, reserve
+        )
 
     async def _train(self, pool: np.ndarray) -> _Assessment | None:
         """Train in rounds, while a round holds rows that would go to the model anyway."""
@@ -106,13 +117,19 @@ class Trainer:
             room = self.predictor.max_examples - len(cohort.labelled)
             if assessment.withheld < _FREE_ROUND * count or room < _MIN_ROUND_ROWS:
                 break
-            count = min(count, room)
-            at_random = int(count * _RANDOM_SHARE)
-            candidates = assessment.doubtful[: count * _CANDIDATES]
-            chosen = await self.predictor.diverse_rows(candidates, count - at_random)
-            await self._ask(np.concatenate([chosen, pool[:at_random]]))
+            await self._ask(await self._choose(assessment, pool, min(count, room)))
             pool = pool[cohort.open[pool]]
         return assessment
+
+    async def _choose(self, assessment: _Assessment, pool: np.ndarray, count: int) -> np.ndarray:
+        """The rows of one round, of which there are at most `count`."""
+        at_random = pool[: min(_MAX_RANDOM_ROWS, int(count * _RANDOM_SHARE))]
+        top_ups = assessment.top_ups[: int(count * _TOP_UP_SHARE)]
+        left = count - len(at_random) - len(top_ups)
+        # While misses are many, unlike rows teach the most. Later it pays to ask the least sure.
+        candidates = assessment.doubtful[: np.clip(assessment.misses, left, left * _CANDIDATES)]
+        chosen = await self.predictor.diverse_rows(candidates, left)
+        return np.concatenate([at_random, top_ups, chosen])
 
     async def _ask(self, rows: np.ndarray) -> None:
         rows = self.rng.permutation(np.unique(self.cohort.first_equal[rows]))
@@ -132,8 +149,9 @@ class Trainer:
     ) -> _Assessment:
         cohort = self.cohort
         risks = miss_risks(predictions.margin, held_out, cohort.answers)
-        scarce = predictions.near(scarce_labels(cohort.answers, predictions.guesses, self.sizes))
-        order = np.lexsort((-predictions.margin, scarce))
+        lacking = examples_lacking(cohort.answers, predictions.guesses, self.sizes)
+        scarce = predictions.near([counts > 0 for counts in lacking])
+        order = np.argsort(-predictions.margin, kind="stable")
         order = order[~np.isnan(predictions.margin[order])]
         offered = order[~scarce[order]]
         offered = offered[np.cumsum(risks[offered] - _MAX_RISK) < 0]
@@ -145,8 +163,18 @@ class Trainer:
         audit = plan_audit(offer, cohort.answered, int(cohort.members.sum()), self.promise)
         withheld = (len(order) - len(offered)) * scale + audit.refused
         saved = offer.rows - sum(audit)
+        doubtful, misses = rows[order[::-1]], int(risks[order].sum())
+        top_ups = doubtful[_top_ups(predictions.take(order[::-1]), lacking)]
         return _Assessment(
-            rows[offered], kept.guesses, offer.risks, rows[order[::-1]], audit, withheld, saved
+            rows[offered],
+            kept.guesses,
+            offer.risks,
+            doubtful,
+            top_ups,
+            misses,
+            audit,
+            withheld,
+            saved,
         )
 
     async def _predict(self, rows: np.ndarray) -> Predictions:
@@ -164,7 +192,8 @@ class Trainer:
         cohort = self.cohort
         audited = cohort.first_equal[ranking.rows[ranking.sample]]
         before = ~np.isin(cohort.labelled, audited)
-        scarce = scarce_labels(cohort.answers[before], ranking.guesses, self.sizes)
+        lacking = examples_lacking(cohort.answers[before], ranking.guesses, self.sizes)
+        scarce = [counts > 0 for counts in lacking]
         rare = np.any([flags[codes] for flags, codes in zip(scarce, truths.T, strict=True)], axis=0)
         rare &= truths[:, 0] != NO_LABEL
         if not rare.any():
@@ -175,17 +204,31 @@ class Trainer:
         return (await self._predict(ranking.rows)).near(scarce)
 
 
-def scarce_labels(
+def _top_ups(predictions: Predictions, lacking: Sequence[np.ndarray]) -> np.ndarray:
+    """The places of as many rows near each scarce label as it lacks examples, labels taking turns.
+
+    The predictions come least sure first.
+    """
+    turns = np.full(len(predictions.margin), np.inf)
+    for column, counts in enumerate(lacking):
+        for code in np.flatnonzero(counts):
+            near = predictions.near_in(column, np.arange(len(counts)) == code)
+            places = np.flatnonzero(near)[: counts[code]]
+            turns[places] = np.minimum(turns[places], np.arange(len(places)))
+    return np.argsort(turns, kind="stable")[: np.isfinite(turns).sum()]
+
+
+def examples_lacking(
     answers: np.ndarray, guesses: np.ndarray, sizes: Sequence[int]
 ) -> list[np.ndarray]:
-    """For each field, flags by code for the labels that have too few examples to be trusted.
+    """For each field, how many more examples each label needs, by code. Any makes it scarce.
 
     A rare label needs more, since it loses every close call, and its rows cost few calls.
     """
-    flags = []
+    lacking = []
     for answered, guessed, size in zip(answers.T, guesses.T, sizes, strict=True):
         examples = np.bincount(answered, minlength=size)
         rows = np.bincount(guessed, minlength=size)
         rare = rows * np.count_nonzero(examples) < _RARE * len(guessed)
-        flags.append(examples < np.where(rare, _EXAMPLES_IF_RARE, _EXAMPLES))
-    return flags
+        lacking.append((np.where(rare, _EXAMPLES_IF_RARE, _EXAMPLES) - examples).clip(min=0))
+    return lacking
