@@ -16,7 +16,7 @@ import openai
 from pydantic import BaseModel
 
 import rowcall
-from benchmarks.features import table
+from benchmarks.tables import table
 from testbed.fake import LABELS
 from testbed.job import SCHEMA, model_at
 from testbed.rig import Rig

@@ -1,6 +1,7 @@
 """Which replies are accepted, and the columns in which they end up."""
 
 import json
+import re
 from typing import Literal
 
 import pyarrow as pa
@@ -120,7 +121,7 @@ def test_the_wrapper_is_never_confused_with_a_key_named_answer():
 def test_a_worked_example_is_checked_and_wrapped_like_a_reply():
     assert Shape({"enum": ["a", "b"]}).example("a") == '{"answer":"a"}'
     assert TICKET.example({"team": "bug"}) == '{"team":"bug"}'
-    with pytest.raises(Failure, match="not one of"):
+    with pytest.raises(Failure, match="must be one of"):
         TICKET.example({"team": "sales"})
 
 
@@ -172,7 +173,7 @@ def test_a_pydantic_model_with_unions_and_recursion_is_repaired_and_stored():
 def test_an_issue_in_a_union_speaks_of_the_branch_that_was_meant():
     reply = '{"cat": null, "pet": {"kind": "dog", "tricks": "many"}}'
     failure = rejection(Shape(Home.model_json_schema()), reply)
-    assert str(failure) == "$.pet.tricks: 'many' is not of type 'integer'"
+    assert str(failure) == "$.pet.tricks: 'many' must have the type integer"
 
 
 def test_conditions_on_declared_properties_are_checked_and_keep_the_columns():
@@ -227,7 +228,7 @@ def test_issues_are_few_and_short():
     failure = rejection(Shape({"items": INTEGER}), json.dumps(["x" * 5_000] * 100))
     assert len(failure.issues) == 10
     assert all(len(issue.message) <= 300 for issue in failure.issues)
-    assert failure.issues[0].message.endswith("is not of type 'integer'")
+    assert failure.issues[0].message.endswith("must have the type integer")
 
 
 def test_replies_past_the_limits_are_invalid():
@@ -242,10 +243,49 @@ def test_feedback_names_each_issue():
     failure = rejection(TICKET, '{"team": "sales", "count": "3"}')
     assert issues_as_feedback(failure.issues).splitlines() == [
         "Your answer does not fit the required format.",
-        "- $.team: 'sales' is not one of ['billing', 'bug']",
-        "- $.count: '3' is not of type 'integer'",
+        "- $.team: 'sales' must be one of ['billing', 'bug']",
+        "- $.count: '3' must have the type integer",
         "Reply again with the whole corrected answer, as JSON and nothing else.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "message"),
+    [
+        ({"type": ["string", "null"]}, 1, "1 must have the type string or null"),
+        ({"minLength": 1}, "", "'' has too few characters: the least is 1"),
+        ({"maxItems": 0}, [1], "[1] has too many items: the most is 0"),
+        ({"exclusiveMinimum": 1}, 1, "1 must be above 1"),
+        ({"format": "date"}, "today", "'today' must have the format date"),
+        ({"not": {"const": 1}}, 1, "1 must not fit {'const': 1}"),
+        ({"oneOf": [{}, INTEGER]}, 1, "1 must fit exactly one of the alternatives"),
+        ({"dependentRequired": {"a": ["b"]}}, {"a": 1}, "the field 'b' is missing"),
+        ({"propertyNames": {"pattern": "^a"}}, {"b": 1}, "'b' must match the pattern '^a'"),
+        ({"unevaluatedItems": False}, ["a"], "Unevaluated items"),
+    ],
+)
+def test_each_kind_of_issue_has_its_words(schema, value, message):
+    failure = rejection(Shape({"properties": {"x": schema}}), json.dumps({"x": value}))
+    assert str(failure).startswith(f"$.x: {message}")
+
+
+@pytest.mark.parametrize("pattern", ["a$", r"a\Z", "^a{,2}b", "[[&&]", r"[\]$]", r"\$", "(?i)A"])
+@pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
+@pytest.mark.filterwarnings("ignore:Possible (nested set|set intersection):FutureWarning")
+def test_a_pattern_of_keys_matches_as_in_python(pattern, draft):
+    shape = Shape({"type": "object", "patternProperties": {pattern: INTEGER}, **draft})
+    for key in ["a", "a\n", "aab", "aaab", "[", "&", "$", "]", "n"]:
+        reply = json.dumps({key: "text"})
+        if re.search(pattern, key):
+            assert "must have the type integer" in str(rejection(shape, reply))
+        else:
+            assert shape.accept(reply)
+
+
+def test_a_pattern_that_times_out_under_not_passes_no_answer():
+    shape = Shape({"type": "string", "not": {"pattern": "^(a|aa)+$"}})
+    assert "too long to match" in str(rejection(shape, json.dumps("a" * 100 + "!")))
+    assert shape.accept('"b"') == '"b"'
 
 
 def test_a_pattern_that_backtracks_without_end_fails_only_that_answer():

@@ -28,7 +28,7 @@ def test_a_constraint_that_cannot_be_sent_is_described_and_still_checked():
     schema, strict = shape.for_dialect("anthropic")
     assert strict
     assert schema["properties"]["stars"] == {"type": "integer", "description": "(at most 5)"}
-    with pytest.raises(Failure, match="greater than the maximum"):
+    with pytest.raises(Failure, match="must be at most"):
         shape.accept('{"stars": 6}')
 
 

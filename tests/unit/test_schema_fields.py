@@ -73,7 +73,7 @@ def test_labels_named_like_keys_go_under_enum():
         ([datetime.date(2026, 1, 1)], "put it in quotes", (0,)),
         ({"type": "integer", "enum": ["a"]}, "of type string, not integer", ("type",)),
         ({"type": "string", "minimum": 1}, "does not apply", ("minimum",)),
-        ({"type": "number", "minimum": "1"}, "not of type 'number'", ("minimum",)),
+        ({"type": "number", "minimum": "1"}, "must have the type number", ("minimum",)),
         ({"type": "number", "minimum": 2, "maximum": 1}, "no value can pass", ("minimum",)),
         ({"type": "string", "pattern": "("}, "regular expression", ("pattern",)),
         ({"type": "string", "optional": "yes"}, "true or false", ("optional",)),

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 
 import duckdb
+import orjson
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,6 +14,8 @@ from jsonschema import Draft202012Validator
 
 from rowcall.errors import Failure, JobError
 from rowcall.schema import Shape, schema_from_fields
+from rowcall.schema._document import SchemaDocument
+from rowcall.schema._validator import SchemaValidator
 
 seeded = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 
@@ -97,6 +100,21 @@ def test_any_reply_is_either_invalid_or_valid_and_storable(case, replies):
             answers.append(shape.accept(json.dumps(reply)))
             Draft202012Validator(case[0]).validate(json.loads(answers[-1]))
     assert shape.table(answers).num_rows == len(answers) > 1
+
+
+@seeded
+@given(CASES, st.lists(json_values(SCALARS, NAMES), max_size=5))
+def test_verdicts_and_places_are_those_of_another_implementation(case, values):
+    schema = {"$defs": {"a b": case[0]}, "additionalProperties": {"$ref": "#/$defs/a b"}}
+    ours, theirs = SchemaValidator(SchemaDocument(schema)), Draft202012Validator(schema)
+    for value in [case[1], *values]:
+        with suppress(orjson.JSONEncodeError):
+            answer = orjson.loads(orjson.dumps({"x": value}))
+            errors = list(theirs.iter_errors(answer))
+            assert ours.passes(answer) == (not errors)
+            if not any(error.context for error in errors):  # a union is explained by a branch
+                expected = [tuple(error.absolute_path) for error in errors]
+                assert [place for place, _ in ours.faults(answer)] == expected
 
 
 @seeded

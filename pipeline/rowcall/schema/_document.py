@@ -3,18 +3,21 @@
 import re
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from functools import cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from jsonschema import Draft7Validator, Draft201909Validator, Draft202012Validator, FormatChecker
-from jsonschema.exceptions import best_match
-from referencing import Registry
-from referencing.exceptions import Unresolvable
-from referencing.jsonschema import DRAFT7, DRAFT202012
+from jsonschema_rs import (
+    Draft7Validator,
+    Draft201909Validator,
+    Draft202012Validator,
+    ValidationError,
+)
 
 from rowcall.errors import JobError, suggest
 from rowcall.schema._issues import shorten
 from rowcall.schema._json import TYPE_NAMES, Place, bounded_copy
+from rowcall.schema._messages import message
 
 # Keywords that hold schemas: those that apply to the same value, and those that do not.
 _IN_PLACE = {"allOf", "anyOf", "oneOf", "not", "if", "then", "else"}
@@ -24,10 +27,19 @@ _BY_NAME |= {"dependentSchemas", "dependencies"}
 _APPLICATORS = _IN_PLACE | _BY_NAME | {"items", "prefixItems", "additionalItems", "contains"}
 _APPLICATORS |= {"additionalProperties", "propertyNames", "unevaluatedItems"}
 _APPLICATORS |= {"unevaluatedProperties"}
-_KEYWORDS = {*Draft202012Validator.VALIDATORS, *_APPLICATORS, "minContains", "maxContains"}
+_KEYWORDS = _APPLICATORS | {"$ref", "$dynamicRef", "type", "enum", "const", "format", "pattern"}
+_KEYWORDS |= {"required", "dependentRequired", "uniqueItems", "multipleOf", "minimum", "maximum"}
+_KEYWORDS |= {"exclusiveMinimum", "exclusiveMaximum", "minLength", "maxLength", "minItems"}
+_KEYWORDS |= {"maxItems", "minContains", "maxContains", "minProperties", "maxProperties"}
 _KEYWORDS |= {"$schema", "$id", "id", "$anchor", "$comment", "title", "description", "default"}
 _KEYWORDS |= {"examples", "example", "deprecated", "readOnly", "writeOnly", "contentSchema"}
 _KEYWORDS |= {"propertyOrder", "propertyOrdering", "enumDescriptions", "markdownDescription"}
+# The library has these built in, so nothing is fetched.
+_METASCHEMAS = {
+    Draft7Validator: "http://json-schema.org/draft-07/schema#",
+    Draft201909Validator: "https://json-schema.org/draft/2019-09/schema",
+    Draft202012Validator: "https://json-schema.org/draft/2020-12/schema",
+}
 _UNSUPPORTED = {
     "$dynamicRef": "Use `$ref`.",
     "$recursiveRef": "Use `$ref`.",
@@ -48,7 +60,8 @@ class SchemaDocument:
         self._targets: dict[str, Any] = {}
         referring = list(self._check(self.root, ()))
         check_keywords(self.root, (), self.draft)
-        self._resolve(referring)
+        if referring:
+            self._resolve(referring)
 
     def target(self, reference: str) -> Any:
         return self._targets[reference]
@@ -98,6 +111,7 @@ class SchemaDocument:
         self.places[id(schema)] = place
         _check_spelling(schema, place)
         check_ranges(schema, place)
+        _check_pattern(schema, place)
         _check_key_patterns(schema, place)
         if place and (schema.keys() & {"$id", "$schema"}):
             # Bundled documents change what a reference means, or which draft applies.
@@ -108,6 +122,11 @@ class SchemaDocument:
             yield from self._check(child, (*place, *steps))
 
     def _resolve(self, referring: list[dict[str, Any]]) -> None:
+        # Imported here, since most schemas have no reference.
+        from referencing import Registry
+        from referencing.exceptions import Unresolvable
+        from referencing.jsonschema import DRAFT7, DRAFT202012
+
         specification = DRAFT7 if self.draft is Draft7Validator else DRAFT202012
         registry: Registry[Any] = Registry()  # empty, and with no means to fetch
         resolver = registry.resolver_with_root(specification.create_resource(self.root))
@@ -131,19 +150,27 @@ class SchemaDocument:
 
 def check_keywords(schema: dict[str, Any], place: Place, draft: Any = Draft202012Validator) -> None:
     """Raise a `JobError` for the first keyword whose value has the wrong form."""
-    if schema.keys() == {"type"} and schema["type"] in list(TYPE_NAMES.values()):
+    _check_pattern(schema, place)
+    errors = _metaschema(draft).iter_errors(schema)
+    if not (error := min(errors, key=lambda each: len(each.instance_path), default=None)):
         return
-    formats = FormatChecker(())
-    formats.checks("regex", ValueError)(_compiles)
-    error = best_match(draft(draft.META_SCHEMA, format_checker=formats).iter_errors(schema))
-    if error is None:
-        return
-    problem = error.message
-    if error.cause:
-        problem = f"{error.instance!r} is not a Python regular expression: {error.cause}"
-    elif error.validator == "type" and error.validator_value == ["object", "boolean"]:
+    while error.kind.name == "anyOf":
+        error = min((each for branch in error.kind.value for each in branch), key=_distance)
+    if error.kind.name == "type" and set(error.kind.value) == {"object", "boolean"}:
         problem = f"Expected a schema such as `{{type: string}}`, not {error.instance!r}"
-    raise JobError(f"{shorten(problem)}.", *place, *error.absolute_path)
+    else:
+        problem = message(error, error.kind.name, error.kind.value)
+    raise JobError(f"{shorten(problem)}.", *place, *error.instance_path)
+
+
+@cache
+def _metaschema(draft: Any) -> Any:
+    return draft({"$ref": _METASCHEMAS[draft]}, validate_formats=False, offline=True)
+
+
+def _distance(error: ValidationError) -> tuple[int, bool]:
+    """Least for the error of the form that a keyword's value was most likely meant to have."""
+    return -len(error.instance_path), error.kind.name == "type"
 
 
 def check_ranges(schema: dict[str, Any], place: Place) -> None:
@@ -151,32 +178,34 @@ def check_ranges(schema: dict[str, Any], place: Place) -> None:
     for suffix in ("imum", "Length", "Items"):
         low, high = schema.get(f"min{suffix}"), schema.get(f"max{suffix}")
         if isinstance(low, int | float) and isinstance(high, int | float) and low > high:
-            message = f"`min{suffix}` is above `max{suffix}`, so no value can pass. Swap them."
-            raise JobError(message, *place, f"min{suffix}")
+            problem = f"`min{suffix}` is above `max{suffix}`, so no value can pass. Swap them."
+            raise JobError(problem, *place, f"min{suffix}")
 
 
-def _compiles(pattern: object) -> bool:
-    """Raise ValueError unless `regex`, which matches a `pattern`, can read this one."""
-    if not isinstance(pattern, str):
-        return True
+def _check_pattern(schema: dict[str, Any], place: Place) -> None:
+    """Check `pattern` with `regex`, which matches it."""
+    if not isinstance(pattern := schema.get("pattern"), str):
+        return
     import regex
 
     try:
         regex.compile(pattern)
     except (regex.error, OverflowError) as error:
-        raise ValueError(error) from error
-    return True
+        raise _bad_pattern(pattern, error, (*place, "pattern")) from error
 
 
 def _check_key_patterns(schema: dict[str, Any], place: Place) -> None:
-    """Check `patternProperties` with `re`, which jsonschema uses for it in place of `regex`."""
+    """Check `patternProperties` with `re`, whose syntax is nearer to the validator's own."""
     patterns = schema.get("patternProperties")
     for pattern in patterns if isinstance(patterns, dict) else ():
         try:
             re.compile(pattern)
         except (re.error, OverflowError) as error:
-            message = f"{pattern!r} is not a Python regular expression: {error}."
-            raise JobError(shorten(message), *place, "patternProperties") from error
+            raise _bad_pattern(pattern, error, (*place, "patternProperties")) from error
+
+
+def _bad_pattern(pattern: str, error: Exception, place: Place) -> JobError:
+    return JobError(shorten(f"{pattern!r} is not a Python regular expression: {error}."), *place)
 
 
 def _draft(uri: str) -> Any:

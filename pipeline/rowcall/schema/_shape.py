@@ -170,7 +170,7 @@ class Shape:
 
     def _checked(self, value: Any) -> str:
         try:
-            if self._validator.issues(value):
+            if not self._validator.passes(value):
                 value = repair(value, self.tree.root, self.tree)
                 if issues := self._validator.issues(value):
                     raise invalid(*issues)

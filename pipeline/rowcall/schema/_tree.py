@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from jsonschema import Draft7Validator
+from jsonschema_rs import Draft7Validator
 
 from rowcall.errors import JobError, suggest
 from rowcall.schema._document import SchemaDocument
@@ -293,7 +293,9 @@ def _labels(parts: Parts, kind: str) -> list[Any] | None:
 
 
 def _is_a(value: Any, kind: str) -> bool:
-    return bool(Draft7Validator.TYPE_CHECKER.is_type(value, kind))
+    if kind == "integer" and type(value) is float:
+        return value.is_integer()
+    return TYPE_NAMES[type(value)] == kind or (kind == "number" and type(value) is int)
 
 
 def _union(options: list[Node], description: str) -> Node | None:

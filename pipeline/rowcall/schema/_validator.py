@@ -1,115 +1,117 @@
-"""The one validator: jsonschema, with a fixed set of formats and short cuts for common cases."""
+"""The one validator: whether an answer fits its schema, and if not, where and why."""
 
-import re
-import threading
-from collections.abc import Callable, Iterator
-from datetime import datetime, time
-from fractions import Fraction
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
-from uuid import UUID
+from typing import Any, NamedTuple
 
-from jsonschema import Draft202012Validator, FormatChecker, ValidationError, validators
-from referencing import Registry
+from jsonschema_rs import ValidationError
 
 from rowcall.errors import Issue
+from rowcall.schema._compiled import COUNTING_STEPS, OURS, CompiledSchema, key_pattern
 from rowcall.schema._document import SchemaDocument
 from rowcall.schema._issues import MAX_ISSUES, Fault, issue
+from rowcall.schema._messages import message
 
-MAX_REFERENCES = 20_000
-MAX_MATCH_S = 1.0  # of processor time, in all threads
+_FOR_EACH_ITEM = ("items", "prefixItems", "additionalItems")
 
-_ONE_OF = Draft202012Validator.VALIDATORS["oneOf"]
-_ENUM = Draft202012Validator.VALIDATORS["enum"]
-_ADDITIONAL_PROPERTIES = Draft202012Validator.VALIDATORS["additionalProperties"]
-_REQUIRED = Draft202012Validator.VALIDATORS["required"]
-_TYPE = Draft202012Validator.VALIDATORS["type"]
-_JSON_TYPES = {
-    str: "string",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    list: "array",
-    dict: "object",
-}
 
-# Named one by one, since jsonschema's own set varies with what else is installed.
-FORMATS = FormatChecker(("date", "ipv4", "ipv6"))
+class _Violation(NamedTuple):
+    """One of the library's errors, with the rule of the schema that it is about."""
 
-# `fromisoformat` checks the values, but reads more spellings than RFC 3339 allows.
-_TIME = r"\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)"
-_DATE_TIME = rf"\d{{4}}-\d\d-\d\dT{_TIME}"
+    error: ValidationError
+    keyword: str
+    rule: Any
+    order: list[int]  # sorts errors as the schema has its rules, and a list its items
+
+    def issue(self) -> Issue:
+        text = message(self.error, self.keyword, self.rule)
+        return issue(self.error.instance_path, self.keyword, text)
 
 
 class SchemaValidator:
-    """Checks values against a schema."""
+    """Checks values against a schema. Too much work raises `OverflowError` or `TimeoutError`."""
 
     def __init__(self, document: SchemaDocument) -> None:
-        self._labels: dict[int, list[Any] | None] = {}
-        self._fields: dict[int, list[tuple[str, Any]]] = {}
-        self._thread = threading.local()
-        self._follow = document.draft.VALIDATORS["$ref"]
-        keywords = {
-            "additionalProperties": _additional_properties,
-            "enum": _enum,
-            "multipleOf": _multiple_of,
-            "oneOf": self._one_of,
-            "$ref": self._ref,
-            "pattern": _pattern,
-            "properties": self._properties,
-            "required": _required,
-            "type": _type,
-        }
-        draft = validators.extend(document.draft, keywords)  # type: ignore[no-untyped-call]
-        self._validator = draft(document.root, format_checker=FORMATS, registry=Registry())
+        self._document, self._compiled = document, CompiledSchema(document)
+
+    def passes(self, value: Any) -> bool:
+        return self._compiled.is_valid(value)
 
     def issues(self, value: Any) -> list[Issue]:
-        """The first few issues. Raises `OverflowError` or `TimeoutError` for too much work."""
-        self._thread.references = 0
-        return [_issue(error) for error in islice(self._validator.iter_errors(value), MAX_ISSUES)]
+        """The first few issues."""
+        first = islice(self._violations(value), MAX_ISSUES)
+        return [next(self._causes(violation)).issue() for violation in first]
 
     def faults(self, value: Any) -> list[Fault]:
-        """All the issues, however many. It raises as `issues` does."""
-        self._thread.references = 0
-        causes = (cause for error in self._validator.iter_errors(value) for cause in _causes(error))
-        return [(tuple(cause.absolute_path), _issue(cause)) for cause in causes]
+        """All the issues, however many."""
+        causes = (cause for each in self._violations(value) for cause in self._causes(each))
+        return [(tuple(cause.error.instance_path), cause.issue()) for cause in causes]
 
     def passes_but_for_fields(self, value: Any) -> bool:
-        """Whether its only issues are missing or unknown fields. It raises as `issues` does."""
-        self._thread.references = 0
-        return all(map(_is_about_fields, self._validator.iter_errors(value)))
+        """Whether its only issues are missing or unknown fields."""
+        return all(map(self._is_about_fields, self._violations(value)))
 
-    def _ref(self, validator: Any, reference: str, value: Any, schema: Any) -> Any:
-        # In a recursive union, each level of an answer multiplies the work, and all rows wait.
-        self._thread.references += 1
-        if self._thread.references > MAX_REFERENCES:
-            raise OverflowError
-        return self._follow(validator, reference, value, schema)
+    def _violations(self, value: Any) -> list[_Violation]:
+        return [] if self.passes(value) else self._in_order(self._compiled.errors(value))
 
-    def _properties(
-        self, validator: Any, properties: dict[str, Any], value: Any, schema: Any
-    ) -> Iterator[ValidationError]:
-        """Keep a validator for each field, which jsonschema would build anew for every answer."""
-        if not isinstance(value, dict):
-            return
-        if (fields := self._fields.get(id(properties))) is None:
-            fields = [(name, validator.evolve(schema=part)) for name, part in properties.items()]
-            self._fields[id(properties)] = fields
-        for name, field in fields:
-            if name not in value:
+    def _in_order(self, errors: Iterable[ValidationError]) -> list[_Violation]:
+        return sorted(map(self._traced, errors), key=lambda violation: violation.order)
+
+    def _traced(self, error: ValidationError) -> _Violation:
+        """Follow an error's path through the schema as the user wrote it."""
+        if error.kind.name == "propertyNames":
+            error = error.kind.value
+        indexes = (step for step in error.instance_path if isinstance(step, int))
+        # The first step is the reference to the root.
+        steps = (str(step).removeprefix(OURS) for step in error.evaluation_path[1:])
+        rule: Any = self._document.root
+        keyword, order = "", []
+        for step in steps:
+            parent = rule
+            key: Any = step if isinstance(parent, dict) else int(step)
+            if keyword == "patternProperties" and id(parent) not in self._document.places:
+                key = next(pattern for pattern in parent if key_pattern(pattern) == step)
+            order.append(list(parent).index(key) if isinstance(parent, dict) else key)
+            rule = parent[key]
+            if id(parent) not in self._document.places:  # so the step is a name or a number
                 continue
-            for error in field.iter_errors(value[name]):
-                error.path.appendleft(name)
-                error.schema_path.appendleft(name)
-                yield error
+            keyword = step
+            if keyword in _FOR_EACH_ITEM:
+                order.append(next(indexes, 0))
+            if keyword == "$ref":
+                rule = self._document.target(rule)
+                for _ in COUNTING_STEPS:
+                    next(steps, None)
+        if error.kind.name == "falseSchema":
+            keyword = "false"
+        if keyword == "items":  # which is false, so only the leading items are allowed
+            rule = len(parent.get("prefixItems", ()))
+        # Labels with meanings are reported as an enum, whose message lists them.
+        if keyword == "oneOf" and (labels := _as_labels(rule)):
+            keyword, rule = "enum", labels
+        return _Violation(error, keyword, rule, order)
 
-    def _one_of(self, validator: Any, branches: list[Any], value: Any, schema: Any) -> Any:
-        """Check labels with meanings as an enum: far quicker, and the message lists the labels."""
-        if id(branches) not in self._labels:
-            self._labels[id(branches)] = _as_labels(branches)
-        if labels := self._labels[id(branches)]:
-            return _enum(validator, labels, value, schema)
-        return _ONE_OF(validator, branches, value, schema)
+    def _branches(self, violation: _Violation) -> list[list[_Violation]]:
+        """What is wrong with each branch, if it is a union of which none fits."""
+        if violation.keyword not in ("anyOf", "oneOf"):
+            return []
+        errors = violation.error.kind.value
+        return list(map(self._in_order, errors)) if all(errors) else []
+
+    def _causes(self, violation: _Violation) -> Iterator[_Violation]:
+        """For a union, what is wrong with the nearest branch and not just that none fits."""
+        if not (branches := self._branches(violation)):
+            yield violation
+            return
+        for cause in min(branches, key=lambda branch: _distance(branch, violation)):
+            yield from self._causes(cause)
+
+    def _is_about_fields(self, violation: _Violation) -> bool:
+        if branches := self._branches(violation):
+            return any(all(map(self._is_about_fields, branch)) for branch in branches)
+        return violation.keyword in ("required", "additionalProperties")
 
 
 def _as_labels(branches: list[Any]) -> list[Any] | None:
@@ -121,114 +123,10 @@ def _as_labels(branches: list[Any]) -> list[Any] | None:
     return labels if scalar and len(set(labels)) == len(labels) else None
 
 
-# The next three pass the common case at once, which takes jsonschema several calls each.
-
-
-def _additional_properties(validator: Any, allowed: Any, value: Any, schema: Any) -> Any:
-    if type(value) is dict and value.keys() <= schema.get("properties", {}).keys():
-        return None
-    return _ADDITIONAL_PROPERTIES(validator, allowed, value, schema)
-
-
-def _required(validator: Any, names: list[str], value: Any, schema: Any) -> Any:
-    if type(value) is dict and value.keys() >= set(names):
-        return None
-    return _REQUIRED(validator, names, value, schema)
-
-
-def _type(validator: Any, kind: Any, value: Any, schema: Any) -> Any:
-    if _JSON_TYPES.get(type(value)) == kind:
-        return None
-    return _TYPE(validator, kind, value, schema)
-
-
-def _enum(validator: Any, labels: list[Any], value: Any, schema: Any) -> Iterator[ValidationError]:
-    # jsonschema compares label by label in Python, to tell true from 1. Text needs none of that.
-    if type(value) is not str or value not in labels:
-        for error in _ENUM(validator, labels, value, schema):
-            yield ValidationError(error.message, validator="enum")
-
-
-def _multiple_of(validator: Any, step: float, value: Any, schema: Any) -> Iterator[ValidationError]:
-    """Divide the decimals as they were written. In binary, 19.99 is no multiple of 0.01."""
-    if validator.is_type(value, "number") and Fraction(repr(value)) % Fraction(repr(step)):
-        yield ValidationError(f"{value!r} is not a multiple of {step!r}")
-
-
-def _pattern(validator: Any, pattern: str, value: Any, schema: Any) -> Iterator[ValidationError]:
-    """Check `pattern` with a timeout. With `re`, one answer could make all rows wait for hours."""
-    import regex
-
-    if not isinstance(value, str):
-        return
-    if not regex.search(pattern, value, concurrent=False, timeout=MAX_MATCH_S):
-        yield ValidationError(f"{value!r} does not match {pattern!r}")
-
-
-def _issue(error: ValidationError) -> Issue:
-    cause = next(_causes(error))
-    return issue(cause.absolute_path, str(cause.validator or "false"), cause.message)
-
-
-def _causes(error: ValidationError) -> Iterator[ValidationError]:
-    """For a union, what is wrong with the nearest branch and not just that none fits."""
-    if not error.context:
-        yield error
-        return
-    for cause in min(_by_branch(error), key=_distance):
-        yield from _causes(cause)
-
-
-def _is_about_fields(error: ValidationError) -> bool:
-    if error.context:
-        return any(all(map(_is_about_fields, branch)) for branch in _by_branch(error))
-    return error.validator in ("required", "additionalProperties")
-
-
-def _by_branch(error: ValidationError) -> list[list[ValidationError]]:
-    """What is wrong with each branch of a union."""
-    branches: dict[Any, list[ValidationError]] = {}
-    for cause in error.context or ():
-        branches.setdefault(tuple(cause.relative_schema_path)[:1], []).append(cause)
-    return list(branches.values())
-
-
-def _distance(errors: list[ValidationError]) -> tuple[bool, bool, int]:
-    wrong_type = any(error.validator == "type" and not error.relative_path for error in errors)
-    wrong_tag = any(error.validator == "const" for error in errors)
-    return wrong_type, wrong_tag, len(errors)
-
-
-def _is_date_time(text: str) -> bool:
-    return bool(re.fullmatch(_DATE_TIME, text.upper()) and datetime.fromisoformat(text.upper()))
-
-
-def _is_time(text: str) -> bool:
-    return bool(re.fullmatch(_TIME, text.upper()) and time.fromisoformat(text.upper()))
-
-
-def _is_uuid(text: str) -> bool:
-    return str(UUID(text)) == text.lower()  # `UUID` skips braces, hyphens and underscores
-
-
-def _is_email(text: str) -> bool:
-    from email_validator import SPECIAL_USE_DOMAIN_NAMES, validate_email
-
-    # The library refuses reserved domains, but jo@corp.local is an address that real data holds.
-    rest, _, top_level = text.rpartition(".")
-    if top_level.lower() in SPECIAL_USE_DOMAIN_NAMES:
-        text = f"{rest}.com"
-    validate_email(
-        text, check_deliverability=False, allow_quoted_local=True, allow_domain_literal=True
+def _distance(branch: list[_Violation], union: _Violation) -> tuple[bool, bool, int]:
+    place = union.error.instance_path
+    wrong_type = any(
+        each.keyword == "type" and each.error.instance_path == place for each in branch
     )
-    return True
-
-
-def _register(name: str, check: Callable[[str], bool]) -> None:
-    FORMATS.checks(name, ValueError)(lambda value: not isinstance(value, str) or check(value))
-
-
-_register("date-time", _is_date_time)
-_register("time", _is_time)
-_register("uuid", _is_uuid)
-_register("email", _is_email)
+    wrong_tag = any(each.keyword == "const" for each in branch)
+    return wrong_type, wrong_tag, len(branch)
