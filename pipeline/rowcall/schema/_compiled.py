@@ -56,7 +56,8 @@ class CompiledSchema:
         return bool(_run(self._deciding.is_valid, value))
 
     def errors(self, value: Any) -> Iterator[ValidationError]:
-        return iter(_run(self._explaining.iter_errors, value))
+        errors: Iterator[ValidationError] = _run(self._explaining.iter_errors, value)
+        return errors
 
 
 def _run(check: Callable[[Any], T], value: Any) -> T:
