@@ -195,8 +195,8 @@ def test_rows_that_are_linked_by_neighbours_are_described_alike():
     ring = np.column_stack([np.cos(turn) + 0.2, np.sin(turn) + 0.2])
     vectors = np.vstack([ring, -ring]).astype(np.float32)
     neighbourhoods = Neighbourhoods(vectors)
-    described = neighbourhoods.described(vectors, neighbourhoods.nearest(vectors))
-    own, around = described[:, :2], described[:, 2:]
+    features = neighbourhoods.features(vectors, neighbourhoods.nearest(vectors))
+    own, around = features[:, :2], features[:, 2:]
     assert around[0] @ around[20] > own[0] @ own[20]
     assert around[0] @ around[119] < own[0] @ own[119]
 

@@ -2,8 +2,7 @@
 
 Equal rows' ids differ only by a count, and their counts change when one of them leaves. So an id
 that loses its answer gets a copy of an equal row's, and no row is left to buy one again. Where an
-equal row is live and there is none to copy, as under `dedupe`, the answer stays as that row's,
-unless that row keeps one of its own from other settings.
+equal row is live and there is none to copy, as under `dedupe`, the answer stays as that row's.
 """
 
 from __future__ import annotations
@@ -15,7 +14,6 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rowcall.job import Job
 from rowcall.maintenance.forget.requests import halves
 from rowcall.maintenance.forget.rewriting import numbered, rewrite
 from rowcall.storage import ID_BYTES, RECORD_SCHEMA, Ledger, Location, locate, segment_name
@@ -93,15 +91,6 @@ def _requests_of_parts(lists: list[tuple[int, bool, str]]) -> np.ndarray:
     return halves(ids)[0]
 
 
-def keys_that_keep_answers(job: Job, ledger: Ledger) -> np.ndarray:
-    """The sorted hashes of the keys whose rows have an answer that outlasts other settings."""
-    found = [np.empty(0, np.int64)]
-    if job.on_change == "keep" and not job.dedupe:
-        for table in ledger.read(("status", "key_hash")):
-            found.append(table["key_hash"].filter(has_status(table, "ok")).drop_null().to_numpy())
-    return np.unique(np.concatenate(found))
-
-
 class AnswerErasure:
     """What becomes of the related records: each is erased, handed to an equal row, or left."""
 
@@ -168,7 +157,7 @@ def _judged(related: RelatedRecords, twins: pl.DataFrame) -> pl.DataFrame:
     records = related.table.join(twins, "request", "left")
     records = records.with_columns(theirs=own | (used & ~has_twin), in_doubt=used & has_twin)
     lost, left = (worth.filter(flags).max().over("request") for flags in (theirs, ~theirs))
-    handed = theirs & pl.col("needs").fill_null(False) & (left.fill_null(-1) < lost)
+    handed = theirs & has_twin & (left.fill_null(-1) < lost)
     return records.with_columns(
         handed=handed, erased=theirs & ~handed, shared=handed | pl.col("in_doubt")
     )

@@ -23,7 +23,7 @@ from rowcall.engine.output.files import PublishedFiles
 from rowcall.errors import JobError, Paused, ReasonCode
 from rowcall.job import Job
 from rowcall.maintenance.forget import traces
-from rowcall.maintenance.forget.answers import AnswerErasure, RelatedRecords, keys_that_keep_answers
+from rowcall.maintenance.forget.answers import AnswerErasure, RelatedRecords
 from rowcall.maintenance.forget.embeddings import erase_embeddings
 from rowcall.maintenance.forget.output import JobOutput
 from rowcall.maintenance.forget.receipt import Receipt
@@ -138,8 +138,7 @@ class _Forgetting:
         requests, hashes = Requests(output), np.unique(np.fromiter(map(hash_key, keys), np.int64))
         related = RelatedRecords(self._ledger, hashes, requests.of(self._rows))
         settings = related.table["settings"].drop_nulls().unique().to_list()
-        answered = keys_that_keep_answers(output.variants[0].job, self._ledger)
-        twins = requests.twins(output.live_rows(), related.requests, settings, keys, answered)
+        twins = requests.twins(output.live_rows(), related.requests, settings, but=keys)
         answers = AnswerErasure(related, twins)
 
         linked = set(related.table["key_hash"].unique())

@@ -23,9 +23,8 @@ from rowcall.storage.records import hash_key
 from rowcall.strategies.cascade.routing_records import cascade_ids
 from rowcall.strategies.pack_trial import trial_ids
 
-# For each request that a live row has: the second half of its first id, that row's key, and
-# whether the row may need a forgotten row's answer.
-TWINS = pl.Schema({"request": pl.UInt64, "first": pl.UInt64, "heir": pl.Int64, "needs": pl.Boolean})
+# For each request that a live row has: the second half of its first id, and that row's key.
+TWINS = pl.Schema({"request": pl.UInt64, "first": pl.UInt64, "heir": pl.Int64})
 _BESIDE_IDENTITY = ("prompt", "cascade", "messages", "repeats")  # in stored settings
 
 
@@ -67,11 +66,9 @@ class Requests:
         requests: np.ndarray,
         settings_hashes: Collection[str],
         but: Set[str],
-        answered: np.ndarray,
     ) -> pl.DataFrame:
         """TWINS: those of the sorted `requests` that a row also has whose key is not in `but`.
 
-        `answered` are the sorted hashes of the keys whose rows need no other row's answer.
         It takes a pass over each table for the latest settings, and for each of these others.
         """
         specs, found = self._specs(settings_hashes), pl.DataFrame(schema=TWINS)
@@ -79,21 +76,19 @@ class Requests:
             for chunk in self._rendered(rows, specs):
                 hits = (locate(halves(ids)[0], requests)[1] for ids in self._stored(chunk.ids))
                 if (hit := np.any(list(hits), axis=0) & (chunk.ids != NO_ID)).any():
-                    more = self._twins_among(chunk, hit, rows.key, but, answered)
-                    found = pl.concat([found, *more]).sort(~pl.col("needs"), maintain_order=True)
-                    found = found.unique("request", keep="first")
+                    more = self._twins_among(chunk, hit, rows.key, but)
+                    found = pl.concat([found, *more]).unique("request", keep="first")
         return found
 
     def _twins_among(
-        self, chunk: RenderedChunk, hit: np.ndarray, key: str, but: Set[str], answered: np.ndarray
+        self, chunk: RenderedChunk, hit: np.ndarray, key: str, but: Set[str]
     ) -> Iterator[pl.DataFrame]:
         assert chunk.values, "the renderer gives them"
         keys = chunk.values.keys(key)
         places = [place for place in np.flatnonzero(hit).tolist() if keys[place] not in but]
         heirs = [None if (own := keys[place]) is None else hash_key(own) for place in places]
-        needs = ~locate(np.array([heir or 0 for heir in heirs], np.int64), answered)[1]
         for ids in self._related(chunk.ids[places]):
-            yield pl.DataFrame([*halves(ids), heirs, needs], TWINS, orient="col")
+            yield pl.DataFrame([*halves(ids), heirs], TWINS, orient="col")
 
     def _rendered(self, rows: KeyedSource, specs: Iterable[IdSpec]) -> Iterator[RenderedChunk]:
         for spec in specs:

@@ -67,7 +67,7 @@ async def audit(
     Returns the ranking with the sample that was asked in the end, its answers, and the result.
     """
     truths = await ask(ranking.rows[ranking.sample])
-    result = certify(ranking, truths, promise, _FIRST_ALPHA)
+    result = certify(ranking, truths, promise, _FIRST_ALPHA if len(ranking.reserve) else ALPHA)
     # A second sample tends to win back over half of the refused rows.
     if 0 < 2 * len(ranking.reserve) < len(ranking.rows) - result.accepted:
         sample = np.concatenate([ranking.sample, ranking.reserve])

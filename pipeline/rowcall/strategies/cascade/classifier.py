@@ -36,9 +36,9 @@ class Classifier:
         self._embeddings, self._sizes = embeddings, sizes
         self._neighbourhoods: Neighbourhoods | None = None
 
-    async def study(self, rows: np.ndarray) -> None:
+    async def fit_unlabelled(self, rows: np.ndarray) -> None:
         await self._embeddings.prepare(rows)
-        await asyncio.to_thread(self._study, rows)
+        await asyncio.to_thread(self._fit_unlabelled, rows)
 
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
         await self._embeddings.prepare(rows)
@@ -53,23 +53,23 @@ class Classifier:
         vectors = np.nan_to_num(await asyncio.to_thread(self._features, rows))
         return np.asarray(rows[await asyncio.to_thread(_typical, vectors, count)])
 
-    def _study(self, rows: np.ndarray) -> None:
+    def _fit_unlabelled(self, rows: np.ndarray) -> None:
         sample = self._embeddings.read(rows[:MAX_ROWS])
         if not len(sample := sample[~np.isnan(sample[:, 0])]):
             return
         self._neighbourhoods = neighbourhoods = Neighbourhoods(sample)
-        self._studied = np.sort(rows)  # every round reads these, so their nearest rows are kept
-        vectors = map(self._embeddings.read, _chunks(self._studied))
+        self._pool = np.sort(rows)  # every round reads these, so their nearest rows are kept
+        vectors = map(self._embeddings.read, _chunks(self._pool))
         self._nearest = np.concatenate(list(map(neighbourhoods.nearest, vectors)))
 
     def _features(self, rows: np.ndarray) -> np.ndarray:
         vectors = self._embeddings.read(rows)
         if not self._neighbourhoods:
             return vectors
-        places, studied = locate(rows, self._studied)
+        places, in_pool = locate(rows, self._pool)
         nearest = self._nearest[places]
-        nearest[~studied] = self._neighbourhoods.nearest(vectors[~studied])
-        return self._neighbourhoods.described(vectors, nearest)
+        nearest[~in_pool] = self._neighbourhoods.nearest(vectors[~in_pool])
+        return self._neighbourhoods.features(vectors, nearest)
 
     def _fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
         vectors = self._features(rows)

@@ -45,8 +45,8 @@ class CorrectedPredictor:
         self.pool_rows = predictor.pool_rows
         self.max_examples = predictor.max_examples - len(self._whole)
 
-    async def study(self, rows: np.ndarray) -> None:
-        await self._predictor.study(rows)
+    async def fit_unlabelled(self, rows: np.ndarray) -> None:
+        await self._predictor.fit_unlabelled(rows)
 
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:
         labels, own = answers.copy(), np.isin(rows, self._rows)

@@ -40,7 +40,7 @@ class DraftPredictor:
             for label in labels
         )
 
-    async def study(self, rows: np.ndarray) -> None:
+    async def fit_unlabelled(self, rows: np.ndarray) -> None:
         pass
 
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:

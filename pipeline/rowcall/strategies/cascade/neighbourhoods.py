@@ -43,7 +43,7 @@ class Neighbourhoods:
         """For each vector, the place of its nearest row in the sample."""
         return self._nearest(np.nan_to_num(vectors - self._centre) @ self._axes, 1)[:, 0]
 
-    def described(self, vectors: np.ndarray, nearest: np.ndarray) -> np.ndarray:
+    def features(self, vectors: np.ndarray, nearest: np.ndarray) -> np.ndarray:
         """Each vector, followed by the average around its `nearest` row. Both weigh the same."""
         return np.hstack([unit_rows(vectors - self._centre), self._averages[nearest]])
 

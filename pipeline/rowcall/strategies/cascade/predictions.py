@@ -47,7 +47,7 @@ class Predictor(Protocol):
     pool_rows: int  # how many rows it can afford to guess before it has proved useful
     max_examples: int  # how many of the model's answers it has a use for
 
-    async def study(self, rows: np.ndarray) -> None:
+    async def fit_unlabelled(self, rows: np.ndarray) -> None:
         """Learn what it can from these rows without their answers. They come in random order."""
 
     async def fit(self, rows: np.ndarray, answers: np.ndarray) -> Predictions:

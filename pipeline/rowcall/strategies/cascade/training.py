@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -84,6 +84,7 @@ class Trainer:
     ask: Ask
     rng: np.random.Generator
     growth: float = 0.2  # of each round, as a share of the answers so far
+    _has_pool: bool = field(default=False, init=False)
 
     async def rank(self) -> Ranking:
         """Train while that is free, then fix the guesses and draw the audit's sample."""
@@ -92,7 +93,7 @@ class Trainer:
         first = min(_FIRST_ROWS, int(cohort.members.sum()) // 5) - len(cohort.answered)
         if first > 0:
             await self._ask(pool[:first])
-        await self.predictor.study(self.rng.permutation(np.union1d(pool, cohort.labelled)))
+        await self._fit_unlabelled(pool)
         assessment = await self._train(pool)
         if self._pays(assessment) and (cohort.open.sum() > cohort.open[pool].sum()):
             assessment = await self._assess(np.flatnonzero(cohort.open))
@@ -107,6 +108,11 @@ class Trainer:
         return Ranking(
             rows, assessment.guesses, sample, answered, members, assessment.risks, reserve
         )
+
+    async def _fit_unlabelled(self, pool: np.ndarray) -> None:
+        rows = np.union1d(pool, self.cohort.labelled)
+        await self.predictor.fit_unlabelled(self.rng.permutation(rows))
+        self._has_pool = True
 
     async def _train(self, pool: np.ndarray) -> _Assessment | None:
         """Train in rounds, while a round holds rows that would go to the model anyway."""
@@ -200,6 +206,9 @@ class Trainer:
             return np.zeros(len(ranking.rows), bool)
         examples = np.concatenate([cohort.labelled[before], audited[rare][:_FIRST_ROWS]])
         answers = np.concatenate([cohort.answers[before], truths[rare][:_FIRST_ROWS]])
+        if not self._has_pool:  # the ranking is an earlier run's
+            pool = self.rng.permutation(ranking.rows)[: self.predictor.pool_rows]
+            await self._fit_unlabelled(pool)
         await self.predictor.fit(examples, answers)
         return (await self._predict(ranking.rows)).near(scarce)
 
