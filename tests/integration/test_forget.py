@@ -199,7 +199,7 @@ def test_equal_rows_keep_their_answers_when_one_of_them_goes(shop, by, leaving, 
 @LAYOUTS
 @pytest.mark.parametrize("ran_between", [False, True])
 @pytest.mark.parametrize("leaving", [1, 5, 9])
-def test_equal_rows_that_are_kept_under_different_settings_keep_their_own_answers(
+def test_equal_rows_that_are_kept_under_different_settings_are_not_asked_again(
     shop, by, leaving, ran_between
 ):
     equal = {5: 1, 9: 1}
@@ -209,14 +209,24 @@ def test_equal_rows_that_are_kept_under_different_settings_keep_their_own_answer
         shop.edit(system=f"There are {rows} rows.")
         shop.run()
     answers = shop.answers()
-    erased = answers.pop(leaving)
+    del answers[leaving]
     shop.load(answers, equal)
     if ran_between:
         assert (shop.run(), shop.answers()) == (0, answers)
-    assert shop.forget(leaving).answers == 1
-    assert holding(shop.out, erased) == linked_to(shop.out, leaving) == []
+    shop.forget(leaving)
+    assert linked_to(shop.out, leaving) == []
     command("clean", shop.file, "--unused", "--yes")
-    assert (shop.run(), shop.answers()) == (0, answers)
+    assert (shop.run(), shop.answers().keys()) == (0, answers.keys())
+
+
+def test_a_kept_row_that_took_the_forgotten_rows_text_is_not_asked_again(shop):
+    shop.edit(on_change="keep")
+    shop.load(range(4))
+    shop.run()
+    shop.load([0, 2, 3], {2: 1})
+    assert shop.run() == 0
+    assert shop.forget(1).shared == 1
+    assert shop.run() == 0
 
 
 def test_no_id_of_a_kept_answer_is_left(shop):

@@ -33,10 +33,11 @@ def swaps(ids: np.ndarray, some: np.ndarray, others: np.ndarray) -> np.ndarray:
 def with_own_answers(
     ids: np.ndarray, lacking: np.ndarray, renderer: RowRenderer, ledger: Ledger
 ) -> np.ndarray:
-    """The ids, after giving each `lacking` row the unused one, if any, that its key paid for.
+    """The ids, with each row that is `lacking` an answer given back an id that its key paid for.
 
     When the first of two equal rows leaves, the second takes its count. If their answers are of
-    different settings, the second would then show the first's, and lose its own.
+    different settings, the second would then show the first's, and lose its own. An id
+    that another row uses is not given back.
     """
     # A partition that is not read may be using the id.
     counted_in_order = not (renderer.id_spec.dedupe or renderer.counts_by_partition)
