@@ -269,7 +269,9 @@ def test_each_kind_of_issue_has_its_words(schema, value, message):
     assert str(failure).startswith(f"$.x: {message}")
 
 
-@pytest.mark.parametrize("pattern", ["a$", r"a\Z", "^a{,2}b", "[[&&]", r"[\]$]", r"\$", "(?i)A"])
+@pytest.mark.parametrize(
+    "pattern", ["a$", r"a\Z", "^a{,2}b", "[[&&]", r"[\]$]", r"\$", "(?i)A", r"^[\w-]{2,255}$"]
+)
 @pytest.mark.parametrize("draft", [{}, {"$schema": "http://json-schema.org/draft-07/schema#"}])
 @pytest.mark.filterwarnings("ignore:Possible (nested set|set intersection):FutureWarning")
 def test_a_pattern_of_keys_matches_as_in_python(pattern, draft):
@@ -280,6 +282,11 @@ def test_a_pattern_of_keys_matches_as_in_python(pattern, draft):
             assert "must have the type integer" in str(rejection(shape, reply))
         else:
             assert shape.accept(reply)
+
+
+def test_a_field_may_be_named_like_a_keyword_of_rowcalls_own():
+    shape = Shape({"properties": {"x-rowcall-a": INTEGER}, "x-rowcall-pattern": 1})
+    assert "must have the type integer" in str(rejection(shape, '{"x-rowcall-a": []}'))
 
 
 def test_a_pattern_that_times_out_under_not_passes_no_answer():

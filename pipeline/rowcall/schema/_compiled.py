@@ -3,6 +3,7 @@
 import copy
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from functools import partial
@@ -16,7 +17,8 @@ from rowcall.schema._formats import FORMATS, has_format
 from rowcall.schema._issues import shorten
 
 MAX_REFERENCES = 20_000
-MAX_MATCH_S = 1.0  # of processor time, in all threads
+MAX_MATCH_S = 1.0  # of processor time, for all the patterns of one check
+_MAX_KEY_PATTERN_BYTES = 1 << 28  # compiled; the library's default refuses \w{1,255}
 
 # Before each keyword that is put into the library's copy of a schema, or renamed there.
 OURS = "x-rowcall-"
@@ -37,6 +39,7 @@ class _Progress(threading.local):
     """The state of the check that this thread is making."""
 
     references = 0
+    match_s = 0.0
     error: BaseException | None = None
 
 
@@ -61,7 +64,7 @@ class CompiledSchema:
 
 
 def _run(check: Callable[[Any], T], value: Any) -> T:
-    _progress.references, _progress.error = 0, None
+    _progress.references, _progress.match_s, _progress.error = 0, 0.0, None
     result = check(value)
     if _progress.error:
         raise _progress.error
@@ -89,16 +92,18 @@ def _compile(document: SchemaDocument, *, counted: bool) -> Any:
         return document.draft(
             {"$ref": _pointer(_SCHEMAS, 0), _SCHEMAS: schemas, _TARGETS: targets},
             keywords=_KEYWORDS,
-            pattern_options=FancyRegexOptions(syntax="engine"),  # the nearest to Python's
+            # This syntax is the nearest to Python's.
+            pattern_options=FancyRegexOptions(syntax="engine", size_limit=_MAX_KEY_PATTERN_BYTES),
             offline=True,
         )
     except ValidationError as error:
-        raise JobError(f"{shorten(error.message)}.") from error
+        remedy = "If it is under `patternProperties`, write the pattern more plainly."
+        raise JobError(f"The schema cannot be used: {shorten(error.message)}. {remedy}") from error
 
 
 def _adapt(schema: dict[str, Any], draft: Any) -> None:
     """Change one schema's keywords, where the library would read them otherwise than we do."""
-    for keyword in _IGNORED:
+    for keyword in [*_IGNORED, *(name for name in schema if name.startswith(OURS))]:
         schema.pop(keyword, None)
     if draft is not Draft7Validator:
         schema.pop("dependencies", None)
@@ -107,6 +112,8 @@ def _adapt(schema: dict[str, Any], draft: Any) -> None:
             schema[f"{OURS}{keyword}"] = schema.pop(keyword)
     if isinstance(patterns := schema.get("patternProperties"), dict):
         schema["patternProperties"] = {key_pattern(key): patterns[key] for key in patterns}
+        if len(schema["patternProperties"]) < len(patterns):
+            raise JobError("Two keys of `patternProperties` are the same pattern. Merge them.")
     if (name := str(schema.pop("format", ""))) in FORMATS:
         schema[f"{OURS}format"] = name
     # The library would report each item that is too many by itself, and not say how many fit.
@@ -154,7 +161,12 @@ def _matches(pattern: str, value: Any) -> bool:
 
     if not isinstance(value, str):
         return True
-    return bool(regex.search(pattern, value, concurrent=False, timeout=MAX_MATCH_S))
+    if (left_s := MAX_MATCH_S - _progress.match_s) <= 0:
+        raise TimeoutError
+    began = time.thread_time()
+    match = regex.search(pattern, value, concurrent=False, timeout=left_s)
+    _progress.match_s += time.thread_time() - began
+    return bool(match)
 
 
 def _is_multiple(step: float, value: Any) -> bool:

@@ -65,11 +65,13 @@ class SchemaValidator:
             error = error.kind.value
         indexes = (step for step in error.instance_path if isinstance(step, int))
         # The first step is the reference to the root.
-        steps = (str(step).removeprefix(OURS) for step in error.evaluation_path[1:])
+        steps = map(str, error.evaluation_path[1:])
         rule: Any = self._document.root
         keyword, order = "", []
         for step in steps:
             parent = rule
+            if id(parent) in self._document.places:
+                step = step.removeprefix(OURS)
             key: Any = step if isinstance(parent, dict) else int(step)
             if keyword == "patternProperties" and id(parent) not in self._document.places:
                 key = next(pattern for pattern in parent if key_pattern(pattern) == step)
