@@ -21,15 +21,6 @@ class Feature:
     script: Callable | None = None  # of the fake provider
 
 
-def order_status(order: int) -> dict:
-    """Look up where an order is."""
-    return {"order": order, "status": "shipped"}
-
-
-def has_a_reference(value, row):
-    return "Give the ticket's number." if value["ref"] < 0 else None
-
-
 def _columns(*unnamed, **named):
     return lambda rows, job: rows.with_columns(*unnamed, **named)
 
@@ -129,7 +120,7 @@ FEATURES = {
     "An image": Feature({"attach": "photo", "keep": ["id"]}, _photo),
     "budget": Feature({"budget": {"tokens": 10**12, "per": "day"}}),
     "dedupe": Feature({"dedupe": True}),
-    "validators": Feature({"validators": [f"{__name__}:has_a_reference"]}),
+    "validators": Feature({"validators": ["benchmarks.job_code:has_a_reference"]}),
     "transcript": Feature({"transcript": True}),
     "probabilities": Feature({"probabilities": True}),
     "questions": Feature(
@@ -155,7 +146,9 @@ FEATURES = {
     "explode": Feature(_CLAIMS, script=_quotes_the_part),
     "split": Feature(_CLAIMS | {"split": {"column": "text"}}, script=_quotes_the_part),
     "nearest": Feature({"examples": {"from": "solved.parquet", "nearest": 4}}, _solved),
-    "A tool, called": Feature({"tools": [f"{__name__}:order_status"]}, script=_calls_the_tool),
+    "A tool, called": Feature(
+        {"tools": ["benchmarks.job_code:order_status"]}, script=_calls_the_tool
+    ),
     "repeat": Feature({"repeat": 2}),
     "A chain": Feature({"input": "first.yaml"}, _first_job, _answers_the_first_job),
     "samples": Feature({"samples": 3}),

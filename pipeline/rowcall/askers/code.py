@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import contextvars
 import inspect
+import math
 import pkgutil
 import re
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -94,6 +92,14 @@ class Caller:
             return await _guarded(partial(_in_thread, function, *arguments), timeout_s)
 
 
+async def _in_thread(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a function in a daemon thread. One of asyncio's that hung would block the exit."""
+    from anyio import CapacityLimiter, to_thread
+
+    unlimited = CapacityLimiter(math.inf)  # so that no wait for a thread counts in a deadline
+    return await to_thread.run_sync(function, *arguments, abandon_on_cancel=True, limiter=unlimited)
+
+
 async def _guarded(start: Callable[[], Any], timeout_s: float | None) -> Any:
     deadline = asyncio.timeout(timeout_s)
     try:
@@ -108,23 +114,6 @@ async def _guarded(start: Callable[[], Any], timeout_s: float | None) -> Any:
         if deadline.expired():
             raise CodeFailed(f"took longer than {timeout_s:g} s") from None
         raise CodeFailed(f"raised {describe_exception(error)}") from error
-
-
-def _in_thread(function: Callable[..., Any], *arguments: Any) -> asyncio.Future[Any]:
-    """Call a function in a daemon thread. A pool's thread that hung would block the exit."""
-    outcome: Future[Any] = Future()
-
-    def work() -> None:
-        if outcome.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function(*arguments))
-            except StopIteration as error:  # which a future refuses to carry
-                outcome.set_exception(RuntimeError(repr(error)))
-            except BaseException as error:
-                outcome.set_exception(error)
-
-    threading.Thread(target=contextvars.copy_context().run, args=[work], daemon=True).start()
-    return asyncio.wrap_future(outcome)
 
 
 def storable(text: str, most_chars: int) -> str:

@@ -121,8 +121,8 @@ class Shape:
 
     def table(self, answers: Sequence[str | None]) -> pa.Table:
         """Accepted answers as typed columns. None gives a row of nulls."""
-        rows = [None if text is None else self._cells(orjson.loads(text)) for text in answers]
-        return pa.Table.from_pylist([row or {} for row in rows], schema=self.arrow)
+        rows = [{} if text is None else self._cells(orjson.loads(text)) for text in answers]
+        return pa.Table.from_arrays(pa.array(rows, self._row.type).flatten(), schema=self.arrow)
 
     def for_dialect(self, dialect: Dialect) -> SentSchema:
         """The schema to send to a provider. Its root is always an object."""

@@ -66,7 +66,8 @@ def locate_exactly(quotes: Sequence[str], text: str) -> Iterator[Span | None]:
 
 
 def _is_blank(quote: str) -> bool:
-    return not _INVISIBLE.sub("", quote).strip()
+    # To let go of the GIL and wait for it again takes far longer than so short a search.
+    return not _INVISIBLE.sub("", quote, concurrent=False).strip()
 
 
 class _PlainText:

@@ -19,8 +19,8 @@ from rowcall.storage.tables import conform, decoded_row_bytes, rows_per_chunk
 
 _MATCHED = pa.schema([*RECORD_SCHEMA.remove(0), ("row", pa.int64()), ("copy", pa.bool_())])
 # Most other columns have no value in most jobs, and are left out until the records are in order.
-_ALWAYS = pa.schema(map(_MATCHED.field, ["row", "copy", "status", "at", "replaces", *SUMMED]))
-_SPEAKING = pa.schema(field for field in RECORD_SCHEMA if field.name not in ("id", *SUMMED))
+_ALWAYS_KEPT = pa.schema(map(_MATCHED.field, ["row", "copy", "status", "at", "replaces", *SUMMED]))
+_PER_ROW = pa.schema(field for field in RECORD_SCHEMA if field.name not in ("id", *SUMMED))
 _PER_RECORD = pa.schema(map(_MATCHED.field, ["row", "at", "model", *SUMMED, "refused_calls"]))
 
 
@@ -70,7 +70,7 @@ def _in_order(matches: Iterator[pa.Table], starts: range, max_bytes: float) -> I
                 shorter = range(start, start + count, max(1, int(count * max_bytes / size / 2)))
                 yield from _in_order(stretches.read(number), shorter, max_bytes)
             else:
-                parts = [_ALWAYS.empty_table(), *stretches.read(number)]
+                parts = [_ALWAYS_KEPT.empty_table(), *stretches.read(number)]
                 records = pa.concat_tables(parts, promote_options="default")
                 yield _resolve(records, start, count)
 
@@ -139,7 +139,7 @@ def _resolve(records: pa.Table, start: int, count: int) -> Outcomes:
     speaks = last_of_each(row)
     speaker[row[speaks]] = order[speaks]
     table = records.drop_columns([*SUMMED, "row", "copy"]).take(pa.array(speaker, mask=speaker < 0))
-    table = conform(table, _SPEAKING)
+    table = conform(table, _PER_ROW)
     own = ~records["copy"].to_numpy()[order]
     values = {name: records[name].to_numpy()[order] * own for name in SUMMED}
     # An unknown cost is never zero: it makes the row's unknown, unless nothing was billed.

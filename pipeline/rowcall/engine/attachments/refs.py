@@ -47,7 +47,8 @@ class Attacher:
 
     def refs(self, rows: Rows) -> list[list[FileRef] | Failure]:
         cells = zip(*map(rows.values, self.columns), strict=True)
-        found = list(overlapped(self._row, cells, _READERS))
+        has_paths = any(attach.folder for attach in self._settings)
+        found = list(overlapped(self._row, cells, _READERS) if has_paths else map(self._row, cells))
         self._digests.save()
         seen = [
             {"row": row, "setting": setting, "path": path, "state": state}

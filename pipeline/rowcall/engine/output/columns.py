@@ -120,7 +120,9 @@ class Columns:
     def answers_of(self, outcomes: pa.Table) -> pa.Table:
         """The fields, as the model gave them."""
         if self._shape:
-            return self._shape.table(outcomes["answer"].to_pylist())
+            # Most jobs have few distinct answers, and each is read only once.
+            answers = outcomes["answer"].combine_chunks().dictionary_encode("encode")
+            return self._shape.table(answers.dictionary.to_pylist()).take(answers.indices)
         if self.vector_length:
             return pa.table({EMBEDDING: vector_column(outcomes["vector"], self.vector_length)})
         is_ok = pc.equal(outcomes["status"], "ok")

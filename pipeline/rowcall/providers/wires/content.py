@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import json
-from base64 import b64encode
 from collections.abc import Iterator, Sequence
 from html import escape
 from typing import Any, Literal
 
 import orjson
+from pybase64 import b64encode_as_string
 
 from rowcall.errors import Failure, Kind
 from rowcall.providers.exchange import Attachment, Message, Request, Token, ToolCall, ToolSpec
@@ -30,7 +30,7 @@ def kind_of(attachment: Attachment) -> Literal["image", "pdf", "text", "other"]:
 
 
 def base64_of(attachment: Attachment) -> str:
-    return b64encode(attachment.data).decode()
+    return b64encode_as_string(attachment.data)
 
 
 def data_url(attachment: Attachment) -> str:
