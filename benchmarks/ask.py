@@ -16,12 +16,13 @@ import openai
 from pydantic import BaseModel
 
 import rowcall
-from benchmarks.tables import table
+from benchmarks.tables import show, table
 from testbed.fake import LABELS
 from testbed.job import SCHEMA, model_at
 from testbed.rig import Rig
 
 PROMPT = "Ticket #1# My card was charged twice."
+CALLS = 300
 ROUNDS = 5  # the ways take turns, so that a busy moment does not fall on one of them
 
 
@@ -74,7 +75,7 @@ async def median_ms(model, answer, calls, *, awaited):
 
 
 @click.command()
-@click.option("--calls", default=300, help="For each figure.")
+@click.option("--calls", default=CALLS, help="For each figure. Any other leaves the docs alone.")
 def main(calls):
     """Print the median milliseconds of a call."""
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
@@ -84,7 +85,8 @@ def main(calls):
             for answer in ANSWERS:
                 figures = asyncio.run(median_ms(model, answer, calls, awaited=awaited))
                 lines.append([f"{name}, {answer}", *figures])
-    click.echo(table(["Milliseconds", "OpenAI's SDK", "One agent", "A new agent"], *lines))
+    header = ["Milliseconds", "OpenAI's SDK", "One agent", "A new agent"]
+    show("ask", table(header, *lines), save=calls == CALLS)
 
 
 if __name__ == "__main__":

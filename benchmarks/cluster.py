@@ -13,7 +13,6 @@ from typing import NamedTuple
 import click
 import psutil
 
-from benchmarks.tables import fill
 from rowcall.backends.cluster.broker import Broker
 from rowcall.backends.cluster.coordinator.monitor import poll_s
 from rowcall.backends.cluster.coordinator.pool import SHARD_S
@@ -28,12 +27,10 @@ from rowcall.backends.cluster.state import (
 from rowcall.backends.cluster.worker.quota import QuotaShare
 from rowcall.flow import Channel, Limits
 from rowcall.providers import Model, connect
-from testbed import CHECKOUT
 from testbed.cluster import Redis
 from testbed.process import Process
 from testbed.rig import Rig
 
-PAGE = CHECKOUT / "docs/benchmarks.md"
 WORKERS, WORKER_ROWS_PER_S, HUGE_ROWS = 100, 500, 100_000_000
 IDLE_S = 10
 BEATS_PER_S = 5 + 4 / SHARD_S  # a busy worker's, and those that tell of each shard
@@ -178,9 +175,8 @@ def describe(local: Cost, fast: Cost, paced: Cost, shares: tuple[float, float]) 
 
 @click.command()
 @click.option("--rows", default=100_000, show_default=True)
-@click.option("--dry", is_flag=True, help="Print the figures, and leave the docs alone.")
-def main(rows: int, dry: bool) -> None:
-    """Measure a local run and a cluster of one worker, and fill in docs/benchmarks.md."""
+def main(rows: int) -> None:
+    """Measure a local run and a cluster of one worker."""
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
         redis = Redis(rig)
         worker = redis.worker().ready()
@@ -198,8 +194,6 @@ def main(rows: int, dry: bool) -> None:
         text = describe(local, fast, paced, (own + own_upkeep, theirs + their_upkeep))
         text += "\n\n" + by_pool(rig, redis, rows // 5)
     click.echo(text)
-    if not dry:
-        PAGE.write_text(fill(PAGE.read_text(), {"cluster": text}))
 
 
 if __name__ == "__main__":

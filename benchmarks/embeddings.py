@@ -1,11 +1,8 @@
 """`python -m benchmarks.embeddings`: the memory and CPU time of a job that gives large vectors."""
 
 import base64
-import os
-import platform
 import resource
 import tempfile
-import time
 from pathlib import Path
 
 import click
@@ -13,8 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.features import PAGE, table
-from benchmarks.tables import fill
+from benchmarks.tables import table
 from testbed import process
 from testbed.fake import Act, FakeProvider
 from testbed.fake.call import Call
@@ -53,9 +49,9 @@ def measure(rig: Rig, provider: FakeProvider, rows: int) -> list[list[str]]:
 
 
 @click.command()
-@click.option("--rows", default=ROWS, help="Any but the default leaves the docs alone.")
+@click.option("--rows", default=ROWS)
 def main(rows: int) -> None:
-    """Measure, and fill in docs/benchmarks.md. A million rows need about 25 GB of disk."""
+    """Print the figures. A million rows need about 25 GB of disk."""
     process.PATIENCE_SECONDS = 3600
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -65,11 +61,7 @@ def main(rows: int) -> None:
         provider.script, provider.record = random_vectors, False
         lines = measure(rig, provider, rows)
     header = [f"{rows:,} vectors of {LENGTH:,} numbers", "Peak memory", "CPU time"]
-    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
-    text = f"{table(header, *lines)}\n\nMeasured on {time.strftime('%F')} ({machine})."
-    click.echo(text)
-    if rows == ROWS:
-        PAGE.write_text(fill(PAGE.read_text(), {"embeddings": text}))
+    click.echo(table(header, *lines))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import click
 import psutil
 
 from benchmarks.feature_jobs import FEATURES
-from benchmarks.tables import table
+from benchmarks.tables import show, table
 from testbed import CHECKOUT, process
 from testbed.cluster import Redis
 from testbed.fake import FakeProvider
@@ -24,6 +24,7 @@ from testbed.job import ROWCALL, model_at, tickets
 from testbed.rig import Rig
 
 WAYS = ("command", "Python", "cluster")
+COUNTS = (10, 20_000)
 FROM_PYTHON = "import rowcall, sys; rowcall.run(sys.argv[1], progress=False, allow_code=True)"
 
 
@@ -82,7 +83,7 @@ def _cpu_seconds(running: list[psutil.Process]) -> float:
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--rows", "counts", multiple=True, type=int, default=[10, 20_000])
+@click.option("--rows", "counts", multiple=True, type=int, default=COUNTS)
 @click.option("--way", "ways", multiple=True, type=click.Choice(WAYS), default=WAYS)
 @click.option("--cpu", is_flag=True, help="Give CPU seconds and peak MB, in place of seconds.")
 def main(names, counts, ways, cpu):
@@ -100,7 +101,9 @@ def main(names, counts, ways, cpu):
                 used = f"{got.cpu_seconds:.1f} s, {got.peak_mb:.0f} MB"
                 cells.append(used if cpu else f"{got.seconds:.1f}")
         lines.append(cells)
-    click.echo(table(["", *(f"{count:,}: {way}" for count in counts for way in ways)], *lines))
+    header = ["", *(f"{count:,}: {way}" for count in counts for way in ways)]
+    is_whole = not (names or cpu) and (counts, ways) == (COUNTS, WAYS)
+    show("interfaces", table(header, *lines), save=is_whole)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import datetime
 import io
 import os
 import random
-import re
 import resource
 import statistics
 import tempfile
@@ -16,7 +15,6 @@ import click
 import orjson
 import polars as pl
 
-from benchmarks.features import PAGE
 from rowcall.engine.output.files import PublishedFiles
 from rowcall.engine.planning.job_input import JobInput
 from rowcall.engine.planning.plan import Plan
@@ -150,17 +148,15 @@ def measure(rig: Rig, case: Case, nights: int) -> list[str]:
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(CASES)))
 @click.option("--nights", default=20, show_default=True)
-@click.option("--scale", default=1.0, help="Of the history. Any but 1 leaves the docs alone.")
+@click.option("--scale", default=1.0, help="Of the history.")
 def main(names: tuple[str, ...], nights: int, scale: float) -> None:
-    """Measure the cases, by default all, and fill in their lines on docs/benchmarks.md."""
+    """Measure the cases, by default all, and print a line for each."""
     process.PATIENCE_SECONDS = 3600
     for name in names or CASES:
         case = CASES[name]._replace(rows=int(CASES[name].rows * scale))
         with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
             line = f"| `{name}` | {' | '.join(measure(rig, case, nights))} |"
         click.echo(line)
-        if scale == 1:
-            PAGE.write_text(re.sub(rf"(?m)^\| `{name}` \|.*", line, PAGE.read_text()))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,6 @@
 """`python -m benchmarks.stores`: the requests that a run sends to a distant object store."""
 
 import io
-import os
-import platform
 import tempfile
 import time
 from collections.abc import Iterator
@@ -10,8 +8,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.features import PAGE, table
-from benchmarks.tables import fill
+from benchmarks import tables
 from testbed import process
 from testbed.job import tickets
 from testbed.rig import Rig
@@ -55,11 +52,7 @@ def main(files: int, show: bool) -> None:
             for title, settings in LAYOUTS.items()
         ]
     header = ["Requests", "First run", "One new file", "Nothing new"]
-    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
-    text = f"{table(header, *lines)}\n\nMeasured on {time.strftime('%F')} ({machine})."
-    click.echo(text)
-    if files == 400:
-        PAGE.write_text(fill(PAGE.read_text(), {"stores": text}))
+    tables.show("stores", tables.table(header, *lines), save=files == 400)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """The figures as Markdown, and their places in the docs."""
 
+import os
+import platform
 import re
+import time
 
 from benchmarks.measures import MEASURES, Figures
 from benchmarks.scenarios import SCENARIOS
 from benchmarks.tools import OURS, TOOLS
+from testbed import CHECKOUT
 
 
 def sections(figures: Figures) -> dict[str, str]:
@@ -21,6 +25,16 @@ def fill(page: str, parts: dict[str, str]) -> str:
         return f"<!-- {name} -->\n{parts[name]}\n<!-- /{name} -->" if name in parts else found[0]
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- /\1 -->", filled, page, flags=re.DOTALL)
+
+
+def show(name: str, text: str, *, save: bool) -> None:
+    """Print figures with their date and machine. With `save`, fill them in on the docs' page."""
+    machine = f"{os.cpu_count()} cores, {platform.system()} {platform.machine()}"
+    text = f"{text}\n\nMeasured on {time.strftime('%F')} ({machine})."
+    print(text)
+    if save:
+        page = CHECKOUT / "docs/benchmarks.md"
+        page.write_text(fill(page.read_text(), {name: text}))
 
 
 def table(header: list[str], *rows: list[str]) -> str:

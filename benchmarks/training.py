@@ -11,7 +11,7 @@ import click
 import polars as pl
 
 import rowcall
-from benchmarks.features import table
+from benchmarks.tables import table
 from rowcall.testing import FakeModel
 
 UNSEEN = 3000

@@ -121,7 +121,7 @@ class Shape:
 
     def table(self, answers: Sequence[str | None]) -> pa.Table:
         """Accepted answers as typed columns. None gives a row of nulls."""
-        rows = [{} if text is None else self._cells(orjson.loads(text)) for text in answers]
+        rows = [None if text is None else self._cells(orjson.loads(text)) for text in answers]
         return pa.Table.from_arrays(pa.array(rows, self._row.type).flatten(), schema=self.arrow)
 
     def for_dialect(self, dialect: Dialect) -> SentSchema:
