@@ -63,7 +63,7 @@ def test_cells_are_read_as_people_type_them(tmp_path):
     [
         ('id,team,note\n1,bug,"a\nb"\n\n2,bananas,\n', r"line 5: 'bananas' is no value of 'team'"),
         ("id,team\n1,bug\n2,bug\n1,billing\n", r"line 4: .* another 'team' than .*line 2"),
-        ("id,count\n1,-9\n", r"line 2: .*minimum"),
+        ("id,count\n1,-9\n", r"line 2: .*at least -5"),
         ("id,count\n1,2.5\n", r"line 2: '2.5'"),
         ("id,team\n1,null\n", r"line 2: 'null'"),
         ("id,tags\n1,refund; late\n", r"line 2: .*late"),
