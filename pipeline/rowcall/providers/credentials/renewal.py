@@ -117,7 +117,8 @@ class RenewedCredentials:
 
     async def _wait_for_fetch(self) -> None:
         try:
-            error = await asyncio.wait_for(asyncio.wrap_future(self._start_fetch()), WAIT_S)
+            async with asyncio.timeout(WAIT_S):
+                error = await asyncio.wrap_future(self._start_fetch())
         except TimeoutError:
             raise TokenServerDown(f"Cannot get {self._name}: no answer in {WAIT_S:g} s.") from None
         if isinstance(error, JobError):

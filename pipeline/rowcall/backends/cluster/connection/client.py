@@ -13,6 +13,7 @@ from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
 from redis.backoff import NoBackoff
 
 from rowcall.backends.cluster.connection.address import Address, Server
+from rowcall.backends.cluster.connection.cancellation import keep_cancellations
 from rowcall.errors import suggest
 
 TIMEOUT_S = 3.0
@@ -36,8 +37,11 @@ def connect(address: Address) -> Redis:
         "max_connections": 10_000,
     }
     if address.master_name:
-        return Redis.from_pool(MasterPool(address, **settings))
-    return Redis(**address.servers[0]._asdict(), **settings)
+        client = Redis.from_pool(MasterPool(address, **settings))
+    else:
+        client = Redis(**address.servers[0]._asdict(), **settings)
+    keep_cancellations(client.connection_pool)
+    return client
 
 
 def sentinel_settings(address: Address) -> dict[str, Any]:
@@ -61,6 +65,8 @@ class MasterPool(SentinelConnectionPool):
     def __init__(self, address: Address, **settings: Any) -> None:
         manager = Sentinel(address.servers, sentinel_kwargs=sentinel_settings(address))
         super().__init__(address.master_name, manager, **settings)  # type: ignore[no-untyped-call]
+        for sentinel in manager.sentinels:
+            keep_cancellations(sentinel.connection_pool)
         self._sentinels = list(zip(address.servers, manager.sentinels, strict=True))
         self._following: asyncio.Task[None] | None = None
 
