@@ -77,32 +77,32 @@ class SchemaDocument:
 
     def walk(self, answer: Any) -> Iterator[tuple[dict[str, Any], Any, Place]]:
         """Each schema that may describe a part of an answer, with that part and its place."""
-        return self._walk(self.root, answer, (), set())
+        waiting: list[tuple[Any, Any, Place]] = [(self.root, answer, ())]
+        seen = set()  # a recursive union would reach one value by many routes
+        while waiting:
+            schema, value, steps = waiting.pop()
+            if isinstance(schema, dict) and (route := (id(schema), steps)) not in seen:
+                seen.add(route)
+                yield schema, value, steps
+                waiting += reversed(self._parts(schema, value, steps))
 
-    def _walk(
-        self, schema: Any, value: Any, steps: Place, seen: set[tuple[int, Place]]
-    ) -> Iterator[tuple[dict[str, Any], Any, Place]]:
-        if not isinstance(schema, dict) or (id(schema), steps) in seen:
-            return
-        seen.add((id(schema), steps))  # a recursive union would reach one value by many routes
-        yield schema, value, steps
-        for child, part, step in self._parts(schema, value):
-            yield from self._walk(child, part, (*steps, *step), seen)
-
-    def _parts(self, schema: dict[str, Any], value: Any) -> Iterator[tuple[Any, Any, Place]]:
-        if "$ref" in schema:
-            yield self.target(schema["$ref"]), value, ()
+    def _parts(
+        self, schema: dict[str, Any], value: Any, steps: Place
+    ) -> list[tuple[Any, Any, Place]]:
+        parts = [(self.target(schema["$ref"]), value, steps)] if "$ref" in schema else []
         for keyword in ("allOf", "anyOf", "oneOf"):
-            yield from ((branch, value, ()) for branch in schema.get(keyword, ()))
+            if keyword in schema:
+                parts += [(branch, value, steps) for branch in schema[keyword]]
         if isinstance(value, dict):
             declared, rest = schema.get("properties", {}), schema.get("additionalProperties")
-            yield from ((declared.get(name, rest), part, (name,)) for name, part in value.items())
+            parts += [(declared.get(key, rest), part, (*steps, key)) for key, part in value.items()]
         elif isinstance(value, list):
             leading, rest = schema.get("prefixItems", ()), schema.get("items")
             if isinstance(rest, list):  # a tuple, before draft 2020-12
                 leading, rest = rest, schema.get("additionalItems")
             children = [*leading, *[rest] * len(value)]
-            yield from ((children[n], part, (n,)) for n, part in enumerate(value))
+            parts += [(children[n], part, (*steps, n)) for n, part in enumerate(value)]
+        return parts
 
     def _check(self, schema: Any, place: Place) -> Iterator[dict[str, Any]]:
         """Catch what the metaschema lets by or explains badly. Yields schemas with a `$ref`."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import accumulate
 from typing import IO, Self
 
@@ -57,7 +58,8 @@ def read_parquet(source: pa.NativeFile, columns: Sequence[str] | None = None) ->
 class GroupWriter:
     """Writes tables to a Parquet file, in row groups that are larger the more columns there are.
 
-    Until the file is closed, its writer holds about 1 KB for each column of each group.
+    A thread compresses each group while the caller makes the next, so an error may come one call
+    late. Until the file is closed, its writer holds about 1 KB for each column of each group.
     """
 
     def __init__(self, sink: IO[bytes], schema: pa.Schema) -> None:
@@ -65,26 +67,34 @@ class GroupWriter:
         self._group_bytes = min(_GROUP_BYTES_PER_COLUMN * width(schema.types), _MAX_GROUP_BYTES)
         self._held: list[pa.Table] = []
         self._held_bytes = 0
+        self._thread = ThreadPoolExecutor(1, "rowcall-parquet")
+        self._writing: Future[None] | None = None
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        with self._writer:
+        with self._writer, self._thread:
             if error is None:
-                self._flush()
+                self._wait()
+                self._write_group(self._held)
 
     def write(self, table: pa.Table) -> None:
         if len(table):
             self._held.append(table)
             self._held_bytes += table.get_total_buffer_size()
         if self._held_bytes >= self._group_bytes:
-            self._flush()
+            self._wait()
+            self._writing = self._thread.submit(self._write_group, self._held)
+            self._held, self._held_bytes = [], 0
 
-    def _flush(self) -> None:
-        if self._held:
-            self._writer.write_table(pa.concat_tables(self._held))
-        self._held, self._held_bytes = [], 0
+    def _wait(self) -> None:
+        if self._writing:
+            self._writing.result()
+
+    def _write_group(self, tables: list[pa.Table]) -> None:
+        if tables:
+            self._writer.write_table(pa.concat_tables(tables))
 
 
 class _Steps:
