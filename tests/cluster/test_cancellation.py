@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from redis.asyncio.connection import AbstractConnection
 
 from rowcall.backends.cluster.broker import Broker
 from testbed.sentinel import SentinelGroup
@@ -30,3 +31,20 @@ def test_with_one_server(redis):
 
 def test_with_sentinels(rig):
     asyncio.run(cancel_at_each_step(SentinelGroup(rig).url))
+
+
+def test_when_the_write_fails_as_well(redis, monkeypatch):
+    async def cancel_a_failing_write():
+        async def fail(*_):
+            asking.cancel()
+            monkeypatch.undo()
+            raise ConnectionResetError
+
+        async with Broker(redis.url).session() as client:
+            await client.ping()
+            monkeypatch.setattr(AbstractConnection, "_send_packed_command", fail)
+            asking = asyncio.create_task(client.ping())
+            with pytest.raises(asyncio.CancelledError):
+                await asking
+
+    asyncio.run(cancel_a_failing_write())

@@ -58,8 +58,8 @@ def read_parquet(source: pa.NativeFile, columns: Sequence[str] | None = None) ->
 class GroupWriter:
     """Writes tables to a Parquet file, in row groups that are larger the more columns there are.
 
-    A thread compresses each group while the caller makes the next, so an error may come one call
-    late. Until the file is closed, its writer holds about 1 KB for each column of each group.
+    A thread compresses each group while the caller makes the next, so two are held, and an error
+    may come one call late. Each column of each written group takes about 1 KB until the end.
     """
 
     def __init__(self, sink: IO[bytes], schema: pa.Schema) -> None:

@@ -23,10 +23,12 @@ class _CancellableConnection(AbstractConnection):
         self, command: bytes | str | Iterable[bytes], check_health: bool = True
     ) -> None:
         before = _cancellations()
-        await super().send_packed_command(command, check_health)
-        if _cancellations() > before:
-            await self.disconnect(nowait=True)  # or the next command would read this one's reply
-            raise asyncio.CancelledError
+        try:
+            await super().send_packed_command(command, check_health)
+        finally:
+            if _cancellations() > before:
+                await self.disconnect(nowait=True)  # or the next command would read this reply
+                raise asyncio.CancelledError
 
 
 def _cancellations() -> int:
