@@ -13,13 +13,15 @@ ROWS_IN_A_GROUP = 20_000
 
 
 def numbers(groups):
-    return pa.table({"n": range(groups * ROWS_IN_A_GROUP + 1)})
+    """A table for each whole group, and then one of a single row."""
+    every = range(groups * ROWS_IN_A_GROUP + 1)
+    return [pa.table({"n": every[n : n + ROWS_IN_A_GROUP]}) for n in every[::ROWS_IN_A_GROUP]]
 
 
-def write(table, sink):
-    with GroupWriter(sink, table.schema) as writer:
-        for start in range(0, len(table), ROWS_IN_A_GROUP):
-            writer.write(table.take(list(range(len(table))[start : start + ROWS_IN_A_GROUP])))
+def write(tables, sink):
+    with GroupWriter(sink, tables[0].schema) as writer:
+        for table in tables:
+            writer.write(table)
 
 
 class BrieflyFullDisk(io.BytesIO):
@@ -35,10 +37,10 @@ class BrieflyFullDisk(io.BytesIO):
 
 
 def test_groups_keep_their_order():
-    write(table := numbers(5), sink := io.BytesIO())
+    write(tables := numbers(5), sink := io.BytesIO())
     file = pq.ParquetFile(sink)
     assert file.num_row_groups == 6
-    assert file.read() == table
+    assert file.read() == pa.concat_tables(tables)
 
 
 @pytest.mark.parametrize("groups", [1, 3])
